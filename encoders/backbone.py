@@ -121,7 +121,7 @@ class Backbone:
         settings = [self._architecture, asdict(self.preprocessing), str(self.dtype), self.device.type]
         digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
         for tensor in self.image.state_dict().values():
-            digest.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data)
+            digest.update(tensor.to_dense().cpu().reshape(-1).view(torch.uint8).numpy().data)
         return digest.hexdigest()
 
 

@@ -21,6 +21,19 @@ def has_native_bf16(device: torch.device) -> bool:
     return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
 
 
+def onednn_is_faster(dtype: torch.dtype) -> bool:
+    """Whether this CPU multiplies by weights packed for oneDNN faster than by PyTorch's default.
+
+    The default packs bf16 weights again at every call, and in fp32 leaves an AMD processor's AVX-512 unused.
+    With AVX2 alone it is the faster one.
+    """
+    if not torch.backends.mkldnn.is_available():
+        return False
+    if dtype == torch.bfloat16:
+        return torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
 def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
     """Upstream's `fp16` and `amp` ask for speed rather than for a format, so they mean `auto`."""
     if precision in ("auto", "fp16", "amp"):

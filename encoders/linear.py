@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from protect.encoders.hardware import onednn_is_faster
+
 # Only a hint for oneDNN's choice of layout: any number of rows runs.
 TYPICAL_ROWS = 1024
 
@@ -19,29 +21,31 @@ class FrozenLinear(nn.Module):
         super().__init__()
         self.register_buffer("weight", weight.to(dtype))
         self.register_buffer("bias", bias.to(dtype))
-        self._onednn_can_run = torch.backends.mkldnn.is_available() and (
-            dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
-        )
+        self._uses_onednn = onednn_is_faster(dtype)
 
     def forward(self, x: Tensor, silu: bool = False) -> Tensor:
         x = x.to(self.weight.dtype)
-        if not (x.is_cpu and self._onednn_can_run):
+        if not (x.is_cpu and self._uses_onednn):
             y = F.linear(x, self.weight, self.bias)
         elif x.requires_grad and torch.is_grad_enabled():
             y = _PackedProduct.apply(x, self)
         else:
-            return _multiply(x, self.packed, self.bias, "swish" if silu else "none")
-        return F.silu(y) if silu else y
+            return _multiply(x, self.packed(), self.bias, "swish" if silu else "none")
+        return F.silu(y, inplace=not y.requires_grad) if silu else y
 
-    # PyTorch's default fp32 product reaches under half of oneDNN's rate on AMD processors,
-    # and its bf16 product packs the weights again at every call.
-    @cached_property
     def packed(self) -> Tensor:
-        return torch.ops.mkldnn._reorder_linear_weight(self.weight, TYPICAL_ROWS)
+        """The weight in oneDNN's layout, which then takes the plain one's place. `to_dense` gives that back."""
+        if not (weight := self.weight).is_mkldnn:
+            self.weight = weight = _pack(weight)
+        return weight
 
     @cached_property
     def packed_transpose(self) -> Tensor:
-        return torch.ops.mkldnn._reorder_linear_weight(self.weight.T.contiguous(), TYPICAL_ROWS)
+        return _pack(self.weight.to_dense().T.contiguous())
+
+
+def _pack(weight: Tensor) -> Tensor:
+    return torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_ROWS)
 
 
 def _multiply(x: Tensor, packed: Tensor, bias: Tensor | None = None, activation: str = "none") -> Tensor:
@@ -52,7 +56,7 @@ class _PackedProduct(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, layer: FrozenLinear) -> Tensor:
         ctx.layer = layer
-        return _multiply(x, layer.packed, layer.bias)
+        return _multiply(x, layer.packed(), layer.bias)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:

@@ -53,7 +53,8 @@ class Packing:
             for part in (key, value)
         )
         mask = self.mask if groups == 1 else self.mask.repeat(groups, 1, 1, 1)
-        mixed = attention(query.flatten(0, 1), key, value, mask)
+        # A view of the queries would keep all of `qkv` alive for the backward pass.
+        mixed = attention(query.flatten(0, 1).contiguous(), key, value, mask)
         return mixed.transpose(1, 2).reshape(groups, qkv.shape[1], -1)
 
     def cells_of(self, other: "Packing") -> Tensor:

@@ -15,10 +15,10 @@ from torch.utils.checkpoint import checkpoint
 from protect.encoders.block import frozen_blocks
 from protect.encoders.packing import Packing, Sentence, common_length, pack
 
-# Names are encoded in chunks of about this many tokens. Past the second figure a chunk's activations
-# (some 150 kB a token in bf16) are recomputed in the backward pass instead of being kept.
-CHUNK_TOKENS = {"cpu": 2048, "cuda": 32768}
-KEPT_TOKENS = {"cpu": 8192, "cuda": 65536}
+# Names are encoded in chunks of about this many tokens. Activations past the second figure are not kept
+# for the backward pass but computed again.
+CHUNK_TOKENS = {"cpu": 1024, "cuda": 32768}
+KEPT_BYTES = {"cpu": 700e6, "cuda": 10e9}
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,8 @@ class TextEncoder(nn.Module):
         self.final_norm = tower.ln_final
         self.projection: Tensor = tower.text_projection
         self.width: int = self.token_embedding.embedding_dim
+        # A block keeps its two norms' inputs in fp32, and about ten widths from its attention and its MLP.
+        self._bytes_per_token = len(self.blocks) * self.width * (2 * 4 + 10 * dtype.itemsize)
 
     def embed(self, tokens: Sequence[int]) -> Tensor:
         return self.token_embedding.weight[list(tokens)]
@@ -85,13 +87,15 @@ class TextEncoder(nn.Module):
         device = "cpu" if self.projection.is_cpu else "cuda"
         contexts = prompt.context.split(max(1, CHUNK_TOKENS[device] // sum(sizes))) if per_image else [prompt.context]
 
-        groups, tokens = [], 0
+        # The last chunks are the ones kept: the backward pass frees them before it recomputes the others.
+        groups, tokens_left = [], sum(sizes) * (len(prompt.context) if per_image else 1)
         for context in contexts:
             parts = []
             for chunk in _chunks(sizes, CHUNK_TOKENS[device]):
                 arguments = tuple(sentences[chunk]), replace(prompt, context=context).for_sentences(chunk)
-                tokens += sum(sizes[chunk]) * (len(context) if per_image else 1)
-                if tokens > KEPT_TOKENS[device] and torch.is_grad_enabled():
+                is_kept = tokens_left * self._bytes_per_token <= KEPT_BYTES[device]
+                tokens_left -= sum(sizes[chunk]) * (len(context) if per_image else 1)
+                if torch.is_grad_enabled() and not is_kept:
                     parts.append(checkpoint(self._encode, *arguments, use_reentrant=False, preserve_rng_state=False))
                 else:
                     parts.append(self._encode(*arguments))

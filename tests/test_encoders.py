@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 from benchmarks.literal import PlainCoOp
+from protect.encoders import linear
 from protect.encoders import text as text_module
 from protect.encoders.backbone import Backbone
 from protect.encoders.cache import FeatureCache
@@ -50,7 +51,7 @@ def test_features_equal_open_clips(tmp_path, changes, precision, tolerance):
 def test_prompts_and_their_gradients_equal_the_plain_encoders(tiny, backbone, monkeypatch, kind, recomputed):
     if recomputed:
         monkeypatch.setitem(text_module.CHUNK_TOKENS, backbone.device.type, 150)
-        monkeypatch.setitem(text_module.KEPT_TOKENS, backbone.device.type, 200)
+        monkeypatch.setitem(text_module.KEPT_BYTES, backbone.device.type, 1e6)
     torch.manual_seed(0)
     oracle = PlainCoOp(plain(tiny), 4).to(backbone.device)
     shape = {"per sentence": [77], "per image": [3, 1]}.get(kind, [])
@@ -67,6 +68,22 @@ def test_prompts_and_their_gradients_equal_the_plain_encoders(tiny, backbone, mo
         torch.autograd.grad(x, [context, deep, fork], weights, materialize_grads=True) for x in (actual, expected)
     )
     torch.testing.assert_close(ours, theirs, atol=2e-5, rtol=1e-4)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_packed_weights_change_no_feature_gradient_or_fingerprint(tiny, monkeypatch):
+    images, context = torch.randn(3, 3, 32, 32), torch.randn(2, 32, requires_grad=True)
+    results, fingerprints = [], []
+    for is_packed in (False, True):
+        monkeypatch.setattr(linear, "onednn_is_faster", lambda _, answer=is_packed: answer)
+        backbone = Backbone(tiny, "fp32", torch.device("cpu"))
+        text = backbone.text([backbone.tokenizer.sentence("X X {}.", name, 2) for name in NAMES], TextPrompt(context))
+        scores = backbone.image(images) @ text.T
+        results.append((scores, torch.autograd.grad(scores.mean(), context)))
+        fingerprints.append(backbone.image_fingerprint)
+        assert backbone.image.blocks[0].qkv.weight.is_mkldnn == is_packed
+    torch.testing.assert_close(*results)
+    assert len(set(fingerprints)) == 1
 
 
 def test_a_fork_of_no_weight_changes_nothing(backbone):

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from protect.encoders.backbone import Backbone
+from protect.encoders.text import KEPT_BYTES
 from protect.hierarchy.building import tree_from_paths
 from protect.trainers.base import seed_everything
 from protect.trainers.inference import Scorer
@@ -22,7 +23,7 @@ TRAINERS = list(TRAINER_REGISTRY)
 
 def frozen_weights(trainer):
     return [
-        tensor.clone()
+        tensor.to_dense().clone()
         for tower in (trainer.backbone.text, trainer.backbone.image)
         for tensor in tower.state_dict().values()
     ]
@@ -156,7 +157,8 @@ def test_prograd_starts_as_zeros_and_then_the_template(backbone):
         TRAINER_REGISTRY.get("ProGrad").method_class(backbone, ["dog"], 4, "yes", dataset="OxfordPets")
 
 
-def test_ten_thousand_names_keep_a_bounded_part_of_their_activations(tiny):
+def test_ten_thousand_names_keep_a_bounded_part_of_their_activations(tiny, monkeypatch):
+    monkeypatch.setitem(KEPT_BYTES, "cpu", 30e6)
     backbone = Backbone(tiny, "fp32", torch.device("cpu"))
 
     def bytes_kept(count):
