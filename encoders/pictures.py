@@ -10,13 +10,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from numbers import Real
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 import torch
 from open_clip.transform import PreprocessCfg, image_transform_v2
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 from torch import Tensor
 
 Picture = str | os.PathLike[str] | Image.Image
@@ -26,6 +27,17 @@ Result = TypeVar("Result")
 # Resizing by the short side makes a sliver enormous. Pillow itself refuses more than 179 megapixels.
 MAX_ASPECT_RATIO = 100
 CROP_ASPECT_RATIOS = (3 / 4, 4 / 3)
+INTERPOLATIONS, RESIZE_MODES = ("bicubic", "bilinear"), ("shortest", "longest", "squash")
+# By EXIF orientation. Pillow's `exif_transpose` also rewrites the metadata, which fails on a camera's odd tag.
+TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _LOADING = threading.Lock()
 
 
@@ -48,19 +60,23 @@ def open_picture(source: Picture, enough: int | None = None, content: bytes | No
         if isinstance(source, Image.Image):
             # Pillow's lazy loading is not thread-safe, and one image may be in a list twice.
             with _LOADING:
-                source.load()
-            image = source
-        else:
-            image = Image.open(io.BytesIO(read_bytes(source) if content is None else content))
-            if enough:
-                image.draft(None, (enough, enough))
-        if max(image.size) > MAX_ASPECT_RATIO * min(image.size):
-            raise ValueError(f"one side is more than {MAX_ASPECT_RATIO} times the other")
-        return _to_rgb(ImageOps.exif_transpose(image))
+                return _upright_rgb(source)
+        image = Image.open(io.BytesIO(read_bytes(source) if content is None else content))
+        if enough:
+            image.draft(None, (enough, enough))
+        return _upright_rgb(image)
     except UnreadableImageError:
         raise
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except Exception as error:  # each of Pillow's decoders has its own ways to fail
         raise UnreadableImageError(source, error) from error
+
+
+def _upright_rgb(image: Image.Image) -> Image.Image:
+    if max(image.size) > MAX_ASPECT_RATIO * min(image.size):
+        raise ValueError(f"one side is more than {MAX_ASPECT_RATIO} times the other")
+    image.load()  # which turns a TIFF by itself, and removes its tag
+    turn = TO_UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return _to_rgb(image if turn is None else image.transpose(turn))
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
@@ -88,6 +104,17 @@ class Preprocessing:
     interpolation: str
     resize_mode: str
     fill_color: int
+
+    def __post_init__(self) -> None:
+        def is_a_colour(values: object) -> bool:
+            return isinstance(values, tuple) and len(values) == 3 and all(isinstance(x, Real) for x in values)
+
+        if not (is_a_colour(self.mean) and is_a_colour(self.std) and min(self.std) > 0):
+            raise ValueError(
+                f"The pixel mean and std are three numbers each, the std above 0, not {self.mean} and {self.std}."
+            )
+        if self.interpolation not in INTERPOLATIONS or self.resize_mode not in RESIZE_MODES:
+            raise ValueError(f"Images cannot be resized by {self.interpolation!r} and {self.resize_mode!r}.")
 
     @cached_property
     def _geometry(self) -> list[Callable[[Image.Image], Image.Image]]:

@@ -1,13 +1,15 @@
 """The fast towers against open_clip's own."""
 
+import io
 import multiprocessing
+import random
 import socket
 
 import numpy as np
 import open_clip
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 from benchmarks.literal import PlainCoOp
 from protect.encoders import linear
@@ -152,11 +154,39 @@ def test_every_mode_keeps_its_colour(tmp_path, name, image, colour):
     assert open_picture(tmp_path / name).getpixel((3, 3)) == pytest.approx(colour, abs=2)
 
 
-def test_exif_rotation(tmp_path):
-    upright, exif = picture((9, 90, 200), 0), Image.Exif()
-    exif[0x0112] = 6
-    upright.rotate(90, expand=True).save(tmp_path / "a.png", exif=exif)
-    assert np.array_equal(open_picture(tmp_path / "a.png"), upright)
+@pytest.mark.parametrize("suffix", ["png", "tiff", "jpg"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_rotation(tmp_path, orientation, suffix):
+    path, exif = tmp_path / f"a.{suffix}", Image.Exif()
+    exif[0x0112] = orientation
+    picture((9, 90, 200), 0).save(path, exif=exif)
+    upright = ImageOps.exif_transpose(Image.open(io.BytesIO(path.read_bytes())))
+    assert upright.size == ((36, 40) if orientation > 4 else (40, 36))
+    assert np.array_equal(open_picture(path), upright)
+
+
+def test_a_photo_with_an_odd_exif_tag_is_still_turned():
+    exif, file = Image.Exif(), io.BytesIO()
+    exif.update({0x0112: 6, 0x010F: "a maker"})
+    picture((9, 90, 200), 0).save(file, "jpeg", exif=exif)
+    text_as_width = file.getvalue().replace(b"\x01\x0f\x00\x02", b"\x01\x00\x00\x02")
+    assert text_as_width != file.getvalue()
+    assert open_picture("odd.jpg", content=text_as_width).size == (36, 40)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", ["jpeg", "png", "webp", "gif", "avif"])
+def test_a_damaged_file_is_a_picture_or_is_named(kind):
+    file, generator, refused = io.BytesIO(), random.Random(0), 0
+    picture((9, 90, 200), 0).save(file, kind)
+    for _ in range(200):
+        content = bytearray(file.getvalue())
+        content[generator.randrange(200)] = generator.randrange(256)
+        try:
+            assert open_picture("damaged", content=bytes(content)).mode == "RGB"
+        except UnreadableImageError:
+            refused += 1
+    assert refused
 
 
 def test_unreadable_and_outsized_images_are_named(tmp_path):
