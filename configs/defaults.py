@@ -1,5 +1,7 @@
 """Every setting that is not one method's own. A method declares its keys in its own file."""
 
+from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 DEFAULTS: dict[str, Any] = {
@@ -84,7 +86,23 @@ CHOICES = {
     "TEST.FINAL_MODEL": ("last_step", "best_val"),
 }
 
-POSITIVE = ("DATALOADER.TRAIN_X.BATCH_SIZE", "DATALOADER.TEST.BATCH_SIZE", "TRAIN.PRINT_FREQ")
+
+def _is_range(values: tuple[Any, ...]) -> bool:
+    return len(values) == 2 and all(isinstance(x, Real) for x in values) and 0 < values[0] <= values[1]
+
+
+# What a value must be beyond its type, in words and as a test.
+_AT_LEAST_0, _AT_LEAST_1 = ("at least 0", lambda x: x >= 0), ("at least 1", lambda x: x >= 1)
+REQUIREMENTS: dict[str, tuple[str, Callable[[Any], bool]]] = {
+    "DATALOADER.NUM_WORKERS": _AT_LEAST_0,
+    "DATALOADER.TRAIN_X.BATCH_SIZE": _AT_LEAST_1,
+    "DATALOADER.TEST.BATCH_SIZE": _AT_LEAST_1,
+    "INPUT.RRCROP_SCALE": ("the least and the most area, such as (0.08, 1.0)", _is_range),
+    "OPTIM.LR": ("above 0", lambda x: x > 0),
+    "OPTIM.MAX_EPOCH": _AT_LEAST_0,
+    "OPTIM.STEPSIZE": ("one or more epochs, such as (20,)", lambda xs: {type(x) for x in xs} == {int}),
+    "TRAIN.PRINT_FREQ": _AT_LEAST_1,
+}
 
 # Upstream's files and scripts set these, and they change nothing there either for CLIP's prompts.
 WITHOUT_EFFECT = {

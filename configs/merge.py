@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 from yacs.config import CfgNode
 
-from protect.configs.defaults import CHOICES, POSITIVE, WITHOUT_EFFECT
+from protect.configs.defaults import CHOICES, REQUIREMENTS, WITHOUT_EFFECT
 
 BUNDLED = Path(__file__).parent
 BASE_KEY = "_BASE_"
@@ -80,8 +80,8 @@ def merged(defaults: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str
         values[key] = coerce(key, value, defaults[key])
         if key in CHOICES and values[key] not in CHOICES[key]:
             raise ValueError(f"{key} must be one of {', '.join(filter(None, CHOICES[key]))}, not {value!r}.")
-        if key in POSITIVE and values[key] < 1:
-            raise ValueError(f"{key} must be at least 1, not {value}.")
+        if key in REQUIREMENTS and not REQUIREMENTS[key][1](values[key]):
+            raise ValueError(f"{key} must be {REQUIREMENTS[key][0]}, not {value}.")
     return values
 
 

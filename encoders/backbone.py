@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
@@ -45,6 +45,13 @@ def resolve(name: str) -> tuple[str, str | None]:
     if tag not in tags:
         raise ValueError(f"Name the weights as {model}:TAG, with one of: {', '.join(tags) or '(none published)'}.")
     return model, tag
+
+
+def files_stamp(name: str) -> object:
+    """Changes when a backbone in a local folder does."""
+    model, _ = resolve(name)
+    files = Path(model.removeprefix("local-dir:")).iterdir() if model.startswith("local-dir:") else ()
+    return model, frozenset((file.name, file.stat().st_mtime_ns) for file in files if file.is_file())
 
 
 def _changed_settings(defaults: Any, settings: dict[str, Any]) -> set[str]:
@@ -95,7 +102,8 @@ class Backbone:
         own = dict(model.visual.preprocess_cfg)
         del own["mode"]
         own["size"] = (own["size"],) * 2 if isinstance(own["size"], int) else own["size"]
-        self.preprocessing = replace(Preprocessing(**_tuples(own)), **preprocessing)
+        chosen = {key: preprocessing.get(key, value) for key, value in own.items()}
+        self.preprocessing = Preprocessing(**_tuples(chosen))
         if self.preprocessing.size != tuple(own["size"]):
             raise ValueError(f"{name} takes images of {tuple(own['size'])} pixels, not {self.preprocessing.size}.")
 

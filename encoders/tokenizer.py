@@ -9,6 +9,7 @@ from protect.encoders.packing import Sentence, slot
 class Tokenizer:
     def __init__(self, source: Any) -> None:
         self._source = source
+        self.room: int = source.context_length - 2  # between the start and end tokens
         self.sentence = lru_cache(maxsize=1 << 17)(self._sentence)
 
     def encode(self, text: str) -> Sentence:
@@ -28,7 +29,7 @@ class Tokenizer:
         moved = len(self.encode(spoken)) if ahead < slots else 0
         body = context[:ahead] + words[:moved] + context[ahead:] + words[moved:]
 
-        excess = len(body) + 2 - self._source.context_length
+        excess = len(body) - self.room
         if excess > 0:
             raise ValueError(
                 f"The name {name[:60]!r} with its prompt is {excess} tokens too long for the text tower, "

@@ -32,6 +32,10 @@ class Calibration:
     # path, or 0 if none is wrong. Answering only with nodes above that probability gets the image right.
     risks: list[float]
 
+    def __post_init__(self) -> None:
+        if not self.temperature > 0 or not all(0 <= risk <= 1 for risk in self.risks):
+            raise ValueError("a calibration has a temperature above 0 and risks from 0 to 1")
+
     @classmethod
     def fit(cls, tree: Tree, leaf_logits: Tensor, labels: Tensor) -> "Calibration":
         """From images that the logits were not fitted to."""

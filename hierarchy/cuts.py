@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from protect.hierarchy.tree import ROOT, Tree
+from protect.hierarchy.tree import Tree
 
 EVALUATION_RATES = (0.1, 0.3, 0.5, 0.7, 0.9)
 DRAWS_PER_CUT = 20
@@ -40,7 +40,3 @@ def evaluation_cuts(tree: Tree, count: int = 25, seed: int = 0) -> Tensor:
             if len(found) == wanted:
                 break
     return torch.stack(list(found.values()) or [host.is_leaf]).to(tree.parent.device)
-
-
-def is_cut(tree: Tree, mask: Tensor) -> bool:
-    return not mask[ROOT] and bool((tree.sum_along_paths(mask.int())[tree.leaves] == 1).all())

@@ -14,7 +14,7 @@ from protect.results import scores_of
 from protect.trainers.data import naming_all_unreadable
 from protect.trainers.evaluation import Evaluator
 from protect.trainers.method import Method
-from protect.trainers.prompts import FixedPrompt, zero_shot_template
+from protect.trainers.prompts import zero_shot_baseline
 
 PROMISES = (0.9, 0.95, 0.99)
 
@@ -37,8 +37,7 @@ def assess(
     paths, targets = [item.impath for item in scored], tree.leaves[[item.label for item in scored]]
     promised = {p: calibration.threshold(p) for p in PROMISES if calibration and calibration.can_promise(p)}
     tally = LogitTally(tree, calibration.temperature if calibration else 1.0, [*promised.values(), *CURVE_THRESHOLDS])
-    template = zero_shot_template(settings.get("DATASET.NAME", ""))
-    zero_shot = None if isinstance(method, FixedPrompt) else FixedPrompt(method.backbone, tree.leaf_texts, [template])
+    zero_shot = zero_shot_baseline(method, settings.get("DATASET.NAME", ""))
     with naming_all_unreadable(scored, WORKERS):
         evaluation = Evaluator(tree, evaluation_cuts(tree), workers=WORKERS).evaluate(
             method, paths, targets, zero_shot, tally

@@ -1,10 +1,12 @@
 """The `protect` command's arguments. Nothing heavy is imported until a command runs."""
 
+import gc
 import io
 import os
 import sys
-from argparse import REMAINDER, ArgumentParser, ArgumentTypeError
-from collections.abc import Sequence
+import warnings
+from argparse import REMAINDER, ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -162,14 +164,28 @@ def build_parser() -> ArgumentParser:
     return parser
 
 
+def _import_handler(name: str) -> Callable[[Namespace], int | None]:
+    """Importing PyTorch makes objects that last to the end. Searching them for garbage costs a second."""
+    module, function = name.split(":")
+    is_first = "torch" not in sys.modules
+    gc.disable()
+    try:
+        return getattr(import_module(f"protect.{module}"), function)
+    finally:
+        if is_first:
+            gc.freeze()
+        gc.enable()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     arguments = build_parser().parse_args(argv)
-    module, function = arguments.handler.split(":")
     try:
-        return getattr(import_module(f"protect.{module}"), function)(arguments) or 0
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"PIL\.")  # of large photos and odd metadata, which are read
+            return _import_handler(arguments.handler)(arguments) or 0
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141

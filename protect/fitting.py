@@ -21,11 +21,10 @@ from protect.hierarchy.files import read_tree
 from protect.hierarchy.tree import Tree, name_key
 from protect.hierarchy.wordnet import WORDNET, wordnet_tree
 from protect.model import Model, PathLike, native_trainer
-from protect.trainers.config import build_config
+from protect.trainers.config import build_backbone, build_config
 from protect.trainers.method import Method
 from protect.trainers.native import MethodTrainer
 from protect.trainers.plugins import load_plugins
-from protect.trainers.prompts import FixedPrompt
 
 PRESETS = ("fast", "best")
 MAX_CALIBRATION_IMAGES = 1000
@@ -116,7 +115,8 @@ def _recipe(preset: str, trainer: str | None, has_images: bool) -> dict[str, Any
 def _work_folder(recipe: Mapping[str, Any], tree: Tree, train: Sequence[Datum]) -> Path:
     """Named for all that decides the result, so that only the same call finds its checkpoint."""
     files = [(item.impath, item.label, item.node, os.stat(item.impath).st_mtime_ns) for item in train]
-    identity = json.dumps([recipe, tree.to_dict(), files, os.getcwd()], sort_keys=True, default=str)
+    weights = build_backbone(build_config(recipe)).weights_id
+    identity = json.dumps([recipe, weights, tree.to_dict(), files, os.getcwd()], sort_keys=True, default=str)
     return cache_folder() / "fits" / hashlib.sha256(identity.encode()).hexdigest()[:24]
 
 
@@ -133,7 +133,7 @@ def _calibrate(model: Model, run: MethodTrainer, items: Sequence[Datum]) -> None
     if held_out := run.model.held_out_logits(run.shots):
         model.calibration = Calibration.fit(model.tree, *held_out)
     else:
-        trained_on = set() if isinstance(run.model, FixedPrompt) else set(run.dataset.train_x)
+        trained_on = set() if run.model.is_zero_shot else set(run.dataset.train_x)
         if spare := [item for item in items if item not in trained_on and item.label != INNER_LABEL]:
             model.calibrate(random.Random(run.cfg.SEED).sample(spare, min(len(spare), MAX_CALIBRATION_IMAGES)))
     if model.calibration:

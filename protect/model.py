@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,7 @@ from protect.trainers.method import Method
 from protect.trainers.native import MODEL_NAME, MethodTrainer, assign_upstream
 from protect.trainers.plugins import load_plugins
 from protect.trainers.registry import TRAINER_REGISTRY
-from protect.trainers.saved_model import DESCRIPTION_FILE, SavedModel, assign_tensors, learned_tensors
+from protect.trainers.saved_model import DESCRIPTION_FILE, NAME_KEYS, SavedModel, assign_tensors, learned_tensors
 from protect.trainers.upstream import read_checkpoint
 
 PathLike = str | os.PathLike[str]
@@ -40,7 +40,7 @@ class Model:
     def __init__(self, saved: SavedModel, method: Method) -> None:
         self._saved, self.method = saved, method.eval()
         self.tree = saved.tree.to(method.backbone.device)
-        self.calibration = Calibration(**saved.calibration) if saved.calibration else None
+        self.calibration = saved.calibration
         self._scorer = lru_cache(maxsize=8)(lambda texts: Scorer(method, texts))
 
     @property
@@ -49,7 +49,7 @@ class Model:
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         check_destination(Path(path), overwrite)
-        replace(self._saved, calibration=asdict(self.calibration) if self.calibration else None).save(Path(path))
+        replace(self._saved, calibration=self.calibration).save(Path(path))
 
     def predict(self, images: Any, labels: Sequence[str] | None = None, **options: Any) -> list[Prediction]:
         """`stream` as a list. An unreadable image raises."""
@@ -169,7 +169,7 @@ def load(path: PathLike, tree: PathLike | Tree | None = None, settings: Mapping[
     if fixed := sorted(set(settings) - RUNTIME_KEYS):
         raise ValueError(f"{path} records its own settings, so {', '.join(fixed)} cannot be set.")
     method_class = native_trainer(found.settings["TRAINER.NAME"]).method_class
-    own = {key: found.settings[key] for key in ("TRAINER.NAME", "MODEL.BACKBONE.NAME")}
+    own = {key: found.settings[key] for key in NAME_KEYS}
     backbone = build_backbone(build_config(own | settings | {"SEED": 0}), found.preprocessing)
     found.check_backbone(backbone)
     # Built on the classes that it was trained on, which is what its tensors' shapes follow.
@@ -180,7 +180,7 @@ def load(path: PathLike, tree: PathLike | Tree | None = None, settings: Mapping[
 
 def _load_upstream(path: Path, tree: Tree | None, settings: dict[str, Any]) -> Model:
     tensors = read_checkpoint(path)
-    if tree is None or not {"TRAINER.NAME", "MODEL.BACKBONE.NAME"} <= set(settings):
+    if tree is None or not set(NAME_KEYS) <= set(settings):
         raise ValueError(
             f"{path} is an upstream checkpoint, which records neither its trainer, its backbone nor its classes. "
             "Give --trainer, --backbone, and --labels or --tree."

@@ -17,11 +17,13 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
+from protect.hierarchy.tree import ROOT
 from protect.trainers.config import build_config
 from protect.trainers.registry import TRAINER_REGISTRY
 
 REPO = Path(__file__).resolve().parent.parent
 SHARED = REPO.parent / "shared"
+FIXTURES = REPO / "tests/fixtures"
 TAXONOMY = [
     "animal/mammal/dog",
     "animal/mammal/cat",
@@ -78,6 +80,10 @@ def write_dataset(root, folder="caltech-101", images="101_ObjectCategories", nam
     (root / folder / f"split_zhou_{name}.json").write_text(json.dumps(split))
     (root / "tree.txt").write_text("\n".join(TAXONOMY))
     return root
+
+
+def is_cut(tree, mask):
+    return not mask[ROOT] and bool((tree.sum_along_paths(mask.int())[tree.leaves] == 1).all())
 
 
 def build_trainer(settings):

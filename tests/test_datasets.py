@@ -22,9 +22,8 @@ from protect.datasets.downloads import unpack
 from protect.datasets.published import Published
 from protect.datasets.registry import DATASET_REGISTRY
 from protect.datasets.splits import pick_shots
-from protect.hierarchy.cuts import is_cut
 from protect.trainers.config import build_config
-from tests.support import serving, write_dataset
+from tests.support import is_cut, serving, write_dataset
 
 SPLIT_FILE_DATASETS = [name for name in DATASET_REGISTRY if getattr(DATASET_REGISTRY.get(name), "split_id", "")]
 

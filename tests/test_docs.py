@@ -7,7 +7,6 @@ import shlex
 import pytest
 
 from protect.cli import main
-from protect.encoders.backbone import Backbone
 from tests import test_wordnet
 from tests.support import REPO, TAXONOMY, picture, write_photos
 
@@ -20,7 +19,6 @@ def workspace(tiny, photos, data_root, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PROTECT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr("protect.encoders.backbone.resolve", lambda _: (f"local-dir:{tiny}", None))
-    monkeypatch.setattr("protect.trainers.config._latest_backbone", Backbone)  # or later tests would get this one
     links = {"photos": photos / "train", "held-out": photos / "test", "data": data_root, "docs": REPO / "docs"}
     for name, target in (links | {"taxonomy.txt": data_root / "tree.txt"}).items():
         os.symlink(target, name)

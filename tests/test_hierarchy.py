@@ -12,12 +12,12 @@ from benchmarks.literal import PlainTree
 from protect.hierarchy.analysis import Mistakes
 from protect.hierarchy.building import tree_from_paths
 from protect.hierarchy.calibration import Calibration, node_probabilities
-from protect.hierarchy.cuts import cut_from_dropped, evaluation_cuts, is_cut, sample_cuts
+from protect.hierarchy.cuts import cut_from_dropped, evaluation_cuts, sample_cuts
 from protect.hierarchy.decoding import Decoder, cut_at_depth
 from protect.hierarchy.losses import node_centric_loss, nodes_needed, path_loss, treecut_loss
 from protect.hierarchy.metrics import Outcomes, judge, macro_f1
 from protect.hierarchy.tree import Tree
-from tests.support import run
+from tests.support import is_cut, run
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
 SMALL = tree_from_paths([["a"], ["b", "c"], ["b", "d", "e"], ["b", "d", "f"]])  # leaves: a, c, e, f

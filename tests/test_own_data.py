@@ -18,9 +18,7 @@ from protect.cli import main
 from protect.datasets.own import place_in_tree, read_labelled, tree_of_labels
 from protect.hierarchy.tree import Tree
 from protect.trainers import kernel
-from tests.support import COLOURS, picture, run, write_backbone, write_photos
-
-FIXTURES = Path(__file__).parent / "fixtures"
+from tests.support import COLOURS, FIXTURES, picture, run, write_backbone, write_photos
 
 
 @pytest.fixture(scope="module")
@@ -268,6 +266,33 @@ def test_a_damaged_or_newer_model_is_refused(saved, tmp_path):
     (tmp_path / "m/model.json").write_text('{"format_version": 99}')
     with pytest.raises(ValueError, match="newer release"):
         protect.load(tmp_path / "m")
+
+
+@pytest.mark.parametrize(
+    ("section", "key", "value", "message"),
+    [
+        ("settings", "TRAINER.NAME", None, "must be text"),
+        ("settings", "TRAINER.COOP.N_CTX", "many", "N_CTX takes a value of type int"),
+        ("preprocessing", "mean", [0.5], "three numbers each"),
+        ("preprocessing", "resize_mode", "widest", "cannot be resized by 'bicubic' and 'widest'"),
+        ("calibration", "temperature", 0, "temperature above 0"),
+        ("calibration", "risks", None, "Cannot open the model"),
+    ],
+)
+def test_an_edited_description_gets_one_message(tiny, owl, tmp_path, capsys, section, key, value, message):
+    folder = shutil.copytree(FIXTURES / "format_1/CoOp_ProTeCt", tmp_path / "model")
+    description = json.loads((folder / "model.json").read_text())
+    description[section][key] = value
+    (folder / "model.json").write_text(json.dumps(description))
+    (line,) = command(capsys, "predict", folder, owl, "--backbone", tiny, code=1).err.splitlines()
+    assert message in line
+
+
+def test_weights_replaced_in_their_folder_are_read_again(photos, tmp_path):
+    protect.fit(photos / "train", backbone=str(write_backbone(tmp_path / "backbone"))).save(tmp_path / "model")
+    write_backbone(tmp_path / "backbone", seed=1)
+    with pytest.raises(ValueError, match="trained on other weights"):
+        protect.load(tmp_path / "model")
 
 
 def test_a_model_is_refused_on_other_backbone_weights(saved, tmp_path):

@@ -19,7 +19,7 @@ from protect.configs.merge import BUNDLED, read_settings
 from protect.trainers.config import build_config
 from protect.trainers.launch import launch
 from protect.trainers.optim import learning_rate
-from tests.support import build_trainer, run, words
+from tests.support import FIXTURES, build_trainer, run, words, write_backbone
 
 AUGMENTED = {"INPUT.TRANSFORMS": ["random_resized_crop", "random_flip"]}
 WARM = {"OPTIM.WARMUP_EPOCH": 1, "OPTIM.LR_SCHEDULER": "cosine"}
@@ -120,6 +120,34 @@ def test_a_finished_run_is_skipped_and_another_config_refused(settings, tmp_path
     (tmp_path / "run/config.yaml").unlink()
     with pytest.raises(FileExistsError, match="another run"):
         launch(settings)
+
+
+@pytest.mark.parametrize("changed", ["tree", "backbone's weights"])
+def test_a_run_is_not_resumed_on_files_that_were_edited(settings, tmp_path, changed):
+    tree = Path(shutil.copy(settings["DATASET.TREE"], tmp_path))
+    settings |= {"DATASET.TREE": tree, "MODEL.BACKBONE.NAME": write_backbone(tmp_path / "backbone")}
+    with pytest.raises(KeyboardInterrupt):
+        after_step(build_trainer(settings), 2, lambda: signal.raise_signal(signal.SIGINT)).train()
+    if changed == "tree":
+        tree.write_text(tree.read_text() + "\nanimal | a creature")
+    else:
+        write_backbone(tmp_path / "backbone", seed=1)
+    with pytest.raises(ValueError, match=f"The {changed} changed"):
+        launch(settings)
+    assert (tmp_path / "run/checkpoint.pt").exists()
+
+
+def test_an_unfinished_run_of_format_version_1_still_resumes(tiny, data_root, tmp_path, monkeypatch):
+    """The fixture is never regenerated: it stands for what users have on disk."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(FIXTURES / "format_1/unfinished", "run")
+    os.symlink(tiny, "tiny")
+    os.symlink(data_root, "data")
+    recorded = read_settings("run/config.yaml")
+    launch(recorded)
+    launch(recorded | {"OUTPUT_DIR": "whole"})
+    assert "Resuming after step 5 of 9" in log_of(recorded)
+    torch.testing.assert_close(weights("run"), weights("whole"), atol=1e-4, rtol=0)
 
 
 def test_a_loss_that_is_no_number_saves_no_model(settings, tmp_path):
@@ -269,6 +297,12 @@ def test_upstreams_merge_order_and_spelling(settings, tmp_path):
         (["INPUT.SIZE", "(64, 64)"], "takes images of (32, 32)"),
         (["INPUT.TRANSFORMS", "['cutout']"], "not cutout"),
         (["DATALOADER.TRAIN_X.BATCH_SIZE", "0"], "at least 1"),
+        (["INPUT.RRCROP_SCALE", "(0.5,)"], "the least and the most area"),
+        (["INPUT.PIXEL_STD", "(0, 0, 0)"], "the std above 0"),
+        (["OPTIM.STEPSIZE", "()"], "one or more epochs"),
+        (["DATASET.NUM_CUTS", "12"], "multiple of 5"),
+        (["TRAINER.COOP.N_CTX", "100000"], "from 1 to 74 vectors"),
+        (["TRAINER.NAME", "DAPT", "TRAINER.DAPT.VIS_NUM_TOKENS", "-1"], "from 0 to 1,000 vectors"),
         (["EVAL.ONLY", "True", "EVAL.MODEL_DIR", "nowhere"], "no model at nowhere"),
     ],
 )

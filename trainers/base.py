@@ -28,7 +28,7 @@ from protect.trainers.data import Batch, Loader, augmentation_from, check_readab
 from protect.trainers.evaluation import Evaluation
 from protect.trainers.loading import epoch_folder, find_model
 from protect.trainers.progress import Progress
-from protect.trainers.run import CHECKPOINT_FILE, RunFolder
+from protect.trainers.run import RunFolder
 from protect.trainers.saved_model import SavedModel, assign_tensors
 from protect.trainers.state import TrainingState, deferred_interrupt
 from protect.trainers.summaries import confusion_matrix, print_classes, print_plan, print_result
@@ -155,7 +155,7 @@ class TrainerX:
 
     def train(self) -> None:
         self.check_data()
-        self.run.start(self.dataset)
+        self.run.start(self.dataset, self.backbone.weights_id)
         with self.run.logging():
             started = time.perf_counter()
             self.before_train()
@@ -207,7 +207,7 @@ class TrainerX:
 
     def _save_checkpoint(self) -> None:
         self._progress.read()
-        self.run.write_tensors(CHECKPOINT_FILE, self.state.state_dict())
+        self.run.save_checkpoint(self.state.state_dict())
         self._last_saved = time.monotonic()
         if self._interrupt.is_set():
             print(f"Stopped after step {self.state.step}. The same command resumes the run.")
@@ -288,7 +288,7 @@ class TrainerX:
     def evaluate_only(self) -> None:
         if self.cfg.EVAL.MODEL_DIR:
             self.load_model(self.cfg.EVAL.MODEL_DIR, None if self.cfg.EVAL.LOAD_EPOCH < 0 else self.cfg.EVAL.LOAD_EPOCH)
-        self.run.start(self.dataset)
+        self.run.start(self.dataset, self.backbone.weights_id)
         with self.run.logging():
             if self.state.optimizers and not self.cfg.EVAL.MODEL_DIR:
                 print("No --model-dir was given, so this is an UNTRAINED model")

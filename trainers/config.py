@@ -1,5 +1,6 @@
 """The config of one run: the defaults, the chosen trainer's and dataset's own keys, then the user's settings."""
 
+import json
 import os
 import secrets
 from collections.abc import Mapping
@@ -7,12 +8,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import torch
 from yacs.config import CfgNode
 
 from protect.configs.defaults import DEFAULTS
 from protect.configs.merge import canonical, coerce, merged, to_config
 from protect.datasets.registry import DATASET_REGISTRY
-from protect.encoders.backbone import Backbone
+from protect.encoders.backbone import Backbone, files_stamp
 from protect.encoders.hardware import choose_device
 from protect.trainers import distributed
 from protect.trainers.loading import describe_for_evaluation
@@ -60,9 +62,11 @@ def build_backbone(cfg: CfgNode, saved_preprocessing: Mapping[str, Any] | None =
         "mean": cfg.INPUT.PIXEL_MEAN,
         "std": cfg.INPUT.PIXEL_STD,
     }
-    preprocessing = {key: tuple(value) if isinstance(value, list) else value for key, value in given.items() if value}
-    return _latest_backbone(cfg.MODEL.BACKBONE.NAME, cfg.MODEL.PRECISION, choose_device(cfg.USE_CUDA), **preprocessing)
+    name, preprocessing = cfg.MODEL.BACKBONE.NAME, json.dumps({key: value for key, value in given.items() if value})
+    return _latest_backbone(name, files_stamp(name), cfg.MODEL.PRECISION, choose_device(cfg.USE_CUDA), preprocessing)
 
 
-# The runs of a sweep share one backbone.
-_latest_backbone = lru_cache(maxsize=1)(Backbone)
+@lru_cache(maxsize=1)
+def _latest_backbone(name: str, _stamp: object, precision: str, device: torch.device, preprocessing: str) -> Backbone:
+    """The runs of a sweep share one backbone, for as long as its files are the same."""
+    return Backbone(name, precision, device, **json.loads(preprocessing))

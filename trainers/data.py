@@ -25,7 +25,7 @@ TRANSFORMS = ("random_resized_crop", "random_flip", "center_crop", "normalize")
 
 def augmentation_from(cfg: CfgNode) -> Augmentation | None:
     chosen = cfg.INPUT.TRANSFORMS
-    if unknown := set(chosen) - set(TRANSFORMS):
+    if unknown := set(map(str, chosen)) - set(TRANSFORMS):
         raise ValueError(f"INPUT.TRANSFORMS takes {', '.join(TRANSFORMS)}, not {', '.join(sorted(unknown))}.")
     crop, flip = "random_resized_crop" in chosen, "random_flip" in chosen
     return Augmentation(cfg.INPUT.RRCROP_SCALE if crop else None, flip) if crop or flip else None

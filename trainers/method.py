@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from torch import Tensor, nn
 
+from protect.configs.merge import coerce
 from protect.encoders.backbone import Backbone
 from protect.hierarchy.tree import Tree
 
@@ -48,6 +49,7 @@ class Method(nn.Module):
     config_keys: ClassVar[dict[str, str]] = {}
     prompts_images: ClassVar[bool] = False  # whether `encode_images` takes pixels rather than frozen features
     feature_kind = "embedding"  # names `frozen_features` in the cache
+    is_zero_shot: ClassVar[bool] = False  # whether it learns nothing from images
     scores_any_name = True
 
     def __init__(self, backbone: Backbone, classnames: Sequence[str]) -> None:
@@ -61,7 +63,12 @@ class Method(nn.Module):
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any], backbone: Backbone, classnames: Sequence[str]) -> Self:
-        arguments = {argument: settings[key] for argument, key in cls.config_keys.items() if key in settings}
+        defaults = cls.config_defaults()
+        arguments = {
+            argument: coerce(key, settings[key], defaults[key])
+            for argument, key in cls.config_keys.items()
+            if key in settings
+        }
         return cls(backbone, classnames, **arguments).to(backbone.device)
 
     def describe(self) -> str:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor
+from yacs.config import CfgNode
 
 from protect.configs.merge import flatten
 from protect.datasets.base import DatasetBase, Datum
@@ -21,7 +22,7 @@ from protect.trainers.loading import TWIN_SUFFIX
 from protect.trainers.method import Method, Shots
 from protect.trainers.objectives import CrossEntropy, ProTeCt
 from protect.trainers.optim import build_lr_scheduler, build_optimizer
-from protect.trainers.prompts import FixedPrompt, zero_shot_template
+from protect.trainers.prompts import zero_shot_baseline
 from protect.trainers.registry import TRAINER_REGISTRY
 from protect.trainers.saved_model import SavedModel, assign_tensors
 from protect.trainers.step import TrainingStep
@@ -40,6 +41,11 @@ class MethodTrainer(TrainerX):
     method_class: ClassVar[type[Method]]
     shares_steps = True
     model: Method
+
+    def __init__(self, cfg: CfgNode, dataset: DatasetBase | None = None) -> None:
+        super().__init__(cfg, dataset)
+        published = self.dataset.cuts
+        self.cuts = evaluation_cuts(self.tree, cfg.DATASET.NUM_CUTS) if published is None else published.to(self.device)
 
     def build_objective(self) -> CrossEntropy:
         return CrossEntropy(self.tree)
@@ -92,9 +98,7 @@ class MethodTrainer(TrainerX):
             # Every name, now: one that is too long must not end the run after hours.
             self.model.encode_names(self.tree.texts[1:] if self.model.scores_any_name else self.training_step.names)
             with naming_all_unreadable(self.dataset.train_x, self.train_loader_x.workers):
-                if self.dataset.train_x and not (
-                    self.train_loader_x.with_pixels or isinstance(self.model, FixedPrompt)
-                ):
+                if self.dataset.train_x and not (self.train_loader_x.with_pixels or self.model.is_zero_shot):
                     self.shots.frozen_features()
                 self.model.before_training(self.shots)
 
@@ -130,14 +134,10 @@ class MethodTrainer(TrainerX):
         assign_upstream(self.model, read_checkpoint(path), path)
 
     def evaluate(self, items: Sequence[Datum]) -> Evaluation:
-        cfg, published = self.cfg, self.dataset.cuts
-        cuts = evaluation_cuts(self.tree, cfg.DATASET.NUM_CUTS) if published is None else published.to(self.device)
         if not self.tree.is_flat:
-            print(f"MTA is measured on {len(cuts)} {'seeded' if published is None else 'published'} cuts")
-        zero_shot = None
-        if not isinstance(self.model, FixedPrompt):
-            zero_shot = FixedPrompt(self.backbone, self.dataset.classnames, [zero_shot_template(cfg.DATASET.NAME)])
-        evaluator = Evaluator(self.tree, cuts, cfg.DATALOADER.TEST.BATCH_SIZE, cfg.DATALOADER.NUM_WORKERS)
+            print(f"MTA is measured on {len(self.cuts)} {'seeded' if self.dataset.cuts is None else 'published'} cuts")
+        evaluator = Evaluator(self.tree, self.cuts, self.test_loader.batch_size, self.test_loader.workers)
+        zero_shot = zero_shot_baseline(self.model, self.cfg.DATASET.NAME)
         return evaluator.evaluate(self.model, [item.impath for item in items], self._targets(items), zero_shot)
 
 

@@ -39,6 +39,4 @@ def learning_rate(optim: CfgNode, epoch: int) -> float:
 
 
 def build_lr_scheduler(optimizer: Optimizer, optim: CfgNode) -> LRScheduler:
-    if optim.LR <= 0:
-        raise ValueError(f"OPTIM.LR must be above 0, not {optim.LR}.")
     return LambdaLR(optimizer, lambda epoch: learning_rate(optim, epoch) / optim.LR)

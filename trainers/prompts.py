@@ -12,6 +12,7 @@ from protect.encoders.packing import Sentence
 from protect.encoders.text import Fork, TextPrompt
 from protect.trainers.method import Method
 
+MAX_IMAGE_PROMPT = 1000
 DEFAULT_TEMPLATE = "a photo of a {}."
 ZERO_SHOT_TEMPLATES = {
     "OxfordPets": "a photo of a {}, a type of pet.",
@@ -49,6 +50,8 @@ class FrozenText:
 class FixedPrompt(Method):
     """Zero-shot CLIP. It reads the embedding that begins any method's frozen features."""
 
+    is_zero_shot = True
+
     def __init__(self, backbone: Backbone, classnames: Sequence[str], templates: Sequence[str]) -> None:
         super().__init__(backbone, classnames)
         self.text = FrozenText(backbone, templates)
@@ -60,8 +63,20 @@ class FixedPrompt(Method):
         return self.text(names)
 
 
+def zero_shot_baseline(method: Method, dataset: str) -> Method | None:
+    """What a method is measured beside, unless it is zero-shot itself."""
+    if method.is_zero_shot:
+        return None
+    return FixedPrompt(method.backbone, method.classnames, [zero_shot_template(dataset)])
+
+
 def random_vectors(*shape: int) -> nn.Parameter:
     return nn.Parameter(0.02 * torch.randn(shape))
+
+
+def check_image_prompt(length: int) -> None:
+    if not 0 <= length <= MAX_IMAGE_PROMPT:
+        raise ValueError(f"An image prompt takes from 0 to {MAX_IMAGE_PROMPT:,} vectors, not {length}.")
 
 
 def prompt_depth(depth: int, blocks: nn.ModuleList) -> range:
@@ -80,8 +95,8 @@ class LearnedContext(Method):
         self, backbone: Backbone, classnames: Sequence[str], n_ctx: int, template: str = "", from_words: bool = False
     ) -> None:
         super().__init__(backbone, classnames)
-        if n_ctx < 1:
-            raise ValueError(f"The context needs at least one vector, not {n_ctx}.")
+        if not 1 <= n_ctx <= (most := backbone.tokenizer.room - 1):
+            raise ValueError(f"The context takes from 1 to {most} vectors, not {n_ctx}.")
         self.n_ctx, self.template = n_ctx, template or "X " * n_ctx + "{}."
         words = backbone.tokenizer.encode(self.template.partition("{}")[0])
         if len(words) < n_ctx:

@@ -1,6 +1,7 @@
 """A run's folder: what was asked for, the log, the checkpoint and the result."""
 
 import csv
+import hashlib
 import io
 import json
 import os
@@ -47,6 +48,7 @@ class RunFolder:
     def __init__(self, cfg: CfgNode) -> None:
         self.cfg, self.path = cfg, Path(cfg.OUTPUT_DIR)
         self._resumed_from = Path(cfg.RESUME or cfg.OUTPUT_DIR)
+        self._inputs: dict[str, str] = {}  # digests of what the config only names
         if self._resumed_from != self.path and not (self._resumed_from / CHECKPOINT_FILE).exists():
             raise FileNotFoundError(f"There is no unfinished run to resume in {cfg.RESUME}.")
         for folder in {self.path, self._resumed_from}:
@@ -78,8 +80,10 @@ class RunFolder:
         if distributed.is_writer():
             write_files({self.path / name: content})
 
-    def start(self, dataset: DatasetBase) -> None:
+    def start(self, dataset: DatasetBase, backbone_weights: str) -> None:
         """Record the config and the shots. Those of a resumed run must be the ones it began with."""
+        tree = hashlib.sha256(json.dumps([dataset.tree.parents, dataset.tree.texts]).encode()).hexdigest()
+        self._inputs = {"backbone's weights": backbone_weights, "tree": tree}
         shots = io.StringIO()
         root = os.path.join(Path(self.cfg.DATASET.ROOT), "")
         rows = [(x.impath.removeprefix(root), dataset.tree.full_name(dataset.node_of(x))) for x in dataset.train_x]
@@ -111,14 +115,20 @@ class RunFolder:
         torch.save(tensors, content)
         self.write(name, content.getvalue())
 
+    def save_checkpoint(self, state: dict[str, Any]) -> None:
+        self.write_tensors(CHECKPOINT_FILE, state | {"inputs": self._inputs})
+
     def load_checkpoint(self) -> dict[str, Any] | None:
-        path = next(
-            (f / CHECKPOINT_FILE for f in (self.path, self._resumed_from) if (f / CHECKPOINT_FILE).exists()), None
-        )
+        paths = (folder / CHECKPOINT_FILE for folder in (self.path, self._resumed_from))
+        if not (path := next(filter(Path.exists, paths), None)):
+            return None
         try:
-            return torch.load(path, map_location="cpu", weights_only=True) if path else None
+            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
         except (pickle.UnpicklingError, RuntimeError, EOFError) as error:
             raise ValueError(f"{path} is damaged. Delete it to train from the beginning.") from error
+        if changed := [name for name, digest in checkpoint.get("inputs", {}).items() if digest != self._inputs[name]]:
+            raise ValueError(f"The {changed[0]} changed after {path} was written. Undo that, or delete the run.")
+        return checkpoint
 
     def finish(self, metrics: dict[str, Any]) -> None:
         self.write(METRICS_FILE, json.dumps(metrics, indent=2) + "\n")

@@ -12,6 +12,7 @@ import safetensors.torch
 from torch import Tensor, nn
 
 from protect.datasets.downloads import appearing
+from protect.hierarchy.calibration import Calibration
 from protect.hierarchy.tree import Tree
 
 if TYPE_CHECKING:  # `protect tree show` reads models without loading open_clip
@@ -19,6 +20,7 @@ if TYPE_CHECKING:  # `protect tree show` reads models without loading open_clip
 
 FORMAT_VERSION = 1
 DESCRIPTION_FILE, TENSOR_FILE = "model.json", "model.safetensors"
+NAME_KEYS = ("TRAINER.NAME", "MODEL.BACKBONE.NAME")
 
 
 def write_files(contents: Mapping[Path, bytes | str]) -> None:
@@ -40,7 +42,7 @@ class SavedModel:
     tree: Tree
     tensors: dict[str, Tensor]
     epoch: int = 0
-    calibration: dict[str, Any] | None = None
+    calibration: Calibration | None = None
     digest: str = field(default="", init=False)
 
     @classmethod
@@ -64,7 +66,7 @@ class SavedModel:
             "epoch": self.epoch,
             "tensors_sha256": hashlib.sha256(content).hexdigest(),
             "tree": self.tree.to_dict(),
-            "calibration": self.calibration,
+            "calibration": asdict(self.calibration) if self.calibration else None,
         }
         write_files({folder / DESCRIPTION_FILE: json.dumps(description), folder / TENSOR_FILE: content})
 
@@ -84,8 +86,10 @@ class SavedModel:
                 Tree(**description["tree"]),
                 safetensors.torch.load(content),
                 description["epoch"],
-                description["calibration"],
+                Calibration(**description["calibration"]) if description["calibration"] else None,
             )
+            if not all(isinstance(model.settings[key], str) for key in NAME_KEYS):
+                raise ValueError(f"{' and '.join(NAME_KEYS)} must be text")
         except (KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
             cause = f"{DESCRIPTION_FILE} lacks {error}" if isinstance(error, KeyError) else error
             raise ValueError(f"Cannot open the model {folder}: {cause}.") from error

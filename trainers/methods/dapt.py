@@ -10,7 +10,7 @@ from protect.encoders.backbone import Backbone
 from protect.encoders.image import ImagePrompt
 from protect.trainers.method import Shots, Step, Term
 from protect.trainers.native import register_method, register_twin
-from protect.trainers.prompts import LearnedContext
+from protect.trainers.prompts import LearnedContext, check_image_prompt
 
 
 @register_twin
@@ -31,6 +31,7 @@ class DAPT(LearnedContext):
         vis_beta: float = 0.1,
     ) -> None:
         super().__init__(backbone, classnames, txt_num_tokens)
+        check_image_prompt(vis_num_tokens)
         bound = math.sqrt(6 / (3 * math.prod(backbone.vit.patch_size) + backbone.vit.width))
         self.vis_ctx = nn.Parameter(torch.empty(1, vis_num_tokens, backbone.vit.width).uniform_(-bound, bound))
         self.txt_beta, self.vis_beta = txt_beta, vis_beta

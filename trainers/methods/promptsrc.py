@@ -14,7 +14,14 @@ from protect.encoders.backbone import Backbone
 from protect.encoders.image import ImagePrompt
 from protect.trainers.method import Shots, Step, Term
 from protect.trainers.native import register_method, register_twin
-from protect.trainers.prompts import FrozenText, LearnedContext, phrase_start, prompt_depth, random_vectors
+from protect.trainers.prompts import (
+    FrozenText,
+    LearnedContext,
+    check_image_prompt,
+    phrase_start,
+    prompt_depth,
+    random_vectors,
+)
 
 TEACHER_TEMPLATES = [template("{}") for template in OPENAI_IMAGENET_TEMPLATES[:60]]
 SETTINGS = (
@@ -45,6 +52,7 @@ class PromptSRC(LearnedContext):
         gpa_std: float = 1.0,
     ) -> None:
         super().__init__(backbone, classnames, *phrase_start(n_ctx_text, ctx_init))
+        check_image_prompt(n_ctx_vision)
         self.image_ctx = random_vectors(n_ctx_vision, backbone.vit.width)
         self.deep_text, self.deep_image = (
             nn.ParameterList(random_vectors(*first.shape) for _ in prompt_depth(depth, tower.blocks))
