@@ -1,6 +1,7 @@
 """Turn held-out logits into probabilities, and into a threshold that keeps a promised accuracy."""
 
 import math
+from bisect import bisect_left
 from dataclasses import dataclass
 
 import torch
@@ -22,7 +23,12 @@ def fit_temperature(logits: Tensor, labels: Tensor) -> float:
     """The most likely temperature, with Platt's smoothed targets, since a few images may all be right."""
     scales = torch.logspace(-1.3, 1.3, 105).tolist()
     smoothing = 1 / (len(labels) + 2)
-    return min(scales, key=lambda scale: F.cross_entropy(logits / scale, labels, label_smoothing=smoothing).item())
+
+    def loss(index: int) -> float:
+        return F.cross_entropy(logits / scales[index], labels, label_smoothing=smoothing).item()
+
+    # The loss is convex in the inverse temperature, so it stops falling only once.
+    return scales[bisect_left(range(len(scales) - 1), True, key=lambda index: loss(index) <= loss(index + 1))]
 
 
 @dataclass(frozen=True)

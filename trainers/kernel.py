@@ -107,14 +107,21 @@ def fit_leaves(kernel: Kernel, tree: Tree, features: Tensor, targets: Tensor, te
     """
     count, centre, shots = len(kernel.landmarks), kernel.mean[: kernel.dim], shots_per_class(targets)
     own = torch.exp(SHARPNESS * (kernel.landmarks.double() @ kernel.landmarks.double().T - 1))
-    gram, moments, mass = torch.zeros_like(own), own.new_zeros(count, len(text)), text.new_zeros(len(text))
+    gram, moments, mass = torch.zeros_like(own), own.new_zeros(len(text), count), text.new_zeros(len(text))
+    prior = own.new_zeros(kernel.dim, count)
+    label_of = torch.zeros_like(tree.parent).index_copy(0, tree.leaves, torch.arange(len(text), device=text.device))
     for rows, nodes in zip(features.split(ROWS), targets.split(ROWS), strict=True):
         similarities, embeddings = kernel(rows)[:, :count].double(), rows[:, : kernel.dim]
-        # An image labelled with an inner node is shared among its leaves as zero-shot CLIP would share it.
-        shares = (embeddings @ text.T).masked_fill(~tree.contains(nodes[:, None], tree.leaves), -torch.inf).softmax(-1)
         gram += similarities.T @ similarities
-        moments += similarities.T @ (shares - PRIOR_WEIGHT * (embeddings - centre) @ text.T).double()
-        mass += shares.sum(0)
+        prior += (embeddings - centre).double().T @ similarities
+        at_leaf = tree.is_leaf[nodes]
+        moments.index_add_(0, label_of[nodes[at_leaf]], similarities[at_leaf])
+        # An image labelled with an inner node is shared among its leaves as zero-shot CLIP would share it.
+        outside = ~tree.contains(nodes[~at_leaf, None], tree.leaves)
+        shares = (embeddings[~at_leaf] @ text.T).masked_fill(outside, -torch.inf).softmax(-1)
+        moments.addmm_(shares.double().T, similarities[~at_leaf])
+        mass += label_of[nodes[at_leaf]].bincount(minlength=len(text)) + shares.sum(0)
+    moments = moments.addmm_(text.double(), prior, alpha=-PRIOR_WEIGHT).T
     weights = _ridge(gram, moments, RIDGE * own + 1e-6 * torch.eye(count, device=own.device)) / text_weight(shots)
     fitted = torch.cat([weights.T, text, -(text @ centre)[:, None]], dim=1)
     return torch.where(mass[:, None] >= 0.5, fitted, unseen_vectors(kernel, text, unseen_bonus(shots)))
@@ -132,7 +139,8 @@ def distil_nodes(kernel: Kernel, tree: Tree, features: Tensor, leaf_vectors: Ten
 
     size = leaf_vectors.shape[1]
     gram = leaf_vectors.new_zeros(size, size, dtype=torch.float64)
-    moments = leaf_vectors.new_zeros(size, len(tree))
+    (inner,) = (~tree.is_leaf).nonzero(as_tuple=True)
+    moments = leaf_vectors.new_zeros(size, len(inner))
     for _ in range(max(2, SYNTHETIC_PER_SHOT * len(points) // ROWS)):
         blend = _blends(neighbours)
         length = ((blend @ likeness) * blend).sum(1, keepdim=True).clamp(min=1e-6).sqrt()
@@ -141,9 +149,9 @@ def distil_nodes(kernel: Kernel, tree: Tree, features: Tensor, leaf_vectors: Ten
         embeddings = centre + F.normalize(blend @ offsets, dim=-1) * offsets.norm(dim=-1).mean()
         embedded = kernel.embed(blend @ cosines * inside / length, embeddings)
         gram += embedded.double().T @ embedded.double()
-        moments += embedded.T @ tree.best_of_leaves(embedded @ leaf_vectors.T)
-    vectors = _ridge(gram, moments, 0.1 * torch.eye(size, device=gram.device)).T
-    return vectors.index_copy(0, tree.leaves, leaf_vectors)
+        moments += embedded.T @ tree.best_of_leaves(embedded @ leaf_vectors.T)[:, inner]
+    vectors = leaf_vectors.new_empty(len(tree), size).index_copy_(0, tree.leaves, leaf_vectors)
+    return vectors.index_copy_(0, inner, _ridge(gram, moments, 0.1 * torch.eye(size, device=gram.device)).T)
 
 
 def _blends(neighbours: Tensor) -> Tensor:

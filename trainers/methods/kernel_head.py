@@ -73,7 +73,8 @@ class KernelHead(Method):
         return vectors
 
     def logits(self, image_features: Tensor, text_features: Tensor) -> Tensor:
-        return image_features @ text_features.T
+        # With thousands of names, a CPU is faster by half this way round.
+        return (text_features @ image_features.T).T
 
     def _centred(self, names: Sequence[str]) -> Tensor:
         return self.backbone.logit_scale * (self.text(names) - self.text_centre)
