@@ -11,6 +11,7 @@ from typing import Any
 
 import open_clip
 import torch
+from huggingface_hub import try_to_load_from_cache
 from open_clip.model import CLIPTextCfg, CLIPVisionCfg
 from torch.overrides import TorchFunctionMode
 
@@ -54,6 +55,13 @@ def files_stamp(name: str) -> object:
     return model, frozenset((file.name, file.stat().st_mtime_ns) for file in files if file.is_file())
 
 
+def _downloaded(weights: dict[str, Any]) -> str | None:
+    """The file of weights fetched earlier. open_clip would ask the hub again, and wait on a bad network."""
+    repository, _, file = weights.get("hf_hub", "").rpartition("/")
+    found = repository and try_to_load_from_cache(repository, file or open_clip.constants.HF_SAFE_WEIGHTS_NAME)
+    return found if found and isinstance(found, str) else None
+
+
 def _changed_settings(defaults: Any, settings: dict[str, Any]) -> set[str]:
     return {key for key, value in settings.items() if value != getattr(defaults, key, None)}
 
@@ -93,7 +101,13 @@ class Backbone:
         quick_gelu = config["quick_gelu"] = bool(config.get("quick_gelu") or weights.get("quick_gelu"))
         try:
             with _SkipRandomFill():
-                model = open_clip.create_model(model_name, tag, force_quick_gelu=quick_gelu, require_pretrained=True)
+                model = open_clip.create_model(
+                    model_name,
+                    _downloaded(weights) or tag,
+                    force_quick_gelu=quick_gelu,
+                    force_preprocess_cfg=weights,
+                    require_pretrained=True,
+                )
         except RuntimeError as error:
             raise OSError(f"Cannot load the weights of {name}: {error}") from error
         model.eval().requires_grad_(False)

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
+from tqdm import tqdm
+
 from protect import fitting
 from protect.assessment import headline, warnings_of
 from protect.encoders.cache import cache_files, cache_folder
@@ -72,11 +74,13 @@ def predict(arguments: Namespace) -> int:
         hint = suggestion(outside[0], model.tree.names[1:])
         print(f"All labels are scored by name, because {outside[0]!r} is not in the tree.{hint}", file=sys.stderr)
     show, unreadable = _printer(arguments.format, arguments.top > 1), 0
-    for result in results:
+    # On a terminal the answers are the progress.
+    hides_bar = sys.stdout.isatty() or not sys.stderr.isatty()
+    for result in tqdm(results, "Predicting", leave=False, unit=" images", delay=2, disable=hides_bar):
         if isinstance(result, Prediction):
             show(result)
         else:
-            print(f"error: {result}", file=sys.stderr)
+            tqdm.write(f"error: {result}", sys.stderr)
             unreadable += 1
     return int(unreadable > 0)
 

@@ -113,6 +113,22 @@ def test_local_weights_keep_their_preprocessing_offline(tmp_path, monkeypatch):
     )
 
 
+def test_weights_that_were_downloaded_need_no_network(tmp_path, monkeypatch, backbone):
+    repository = tmp_path / "models--someone--tiny"
+    write_backbone(repository / "snapshots/abc")
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text("abc")
+    weights = {"hf_hub": "someone/tiny/", "mean": (0.1, 0.2, 0.3), "resize_mode": "squash"}
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(open_clip.pretrained, "hf_hub_download", lambda **_: pytest.fail("it asked the hub"))
+    monkeypatch.setitem(open_clip.pretrained._PRETRAINED, "Tiny", {"openai": weights})
+    config = open_clip.get_model_config(f"local-dir:{repository}/snapshots/abc")
+    monkeypatch.setitem(open_clip.factory._MODEL_CONFIGS, "Tiny", config)
+    found = Backbone("Tiny")
+    assert found.weights_id == backbone.weights_id
+    assert (found.preprocessing.mean, found.preprocessing.resize_mode) == ((0.1, 0.2, 0.3), "squash")
+
+
 def test_weights_trained_with_quick_gelu_get_it_under_any_name(tmp_path, monkeypatch, backbone, tiny):
     weights = {"quick_gelu": True, "file": f"{tiny}/open_clip_model.safetensors"}
     monkeypatch.setitem(open_clip.pretrained._PRETRAINED, "Tiny", {"openai": weights})

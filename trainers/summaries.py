@@ -19,7 +19,8 @@ def print_plan(cfg: CfgNode, backbone: Backbone, dataset: DatasetBase, models: n
     learned = sum(parameter.numel() for parameter in models.parameters() if parameter.requires_grad)
     precision = str(backbone.dtype).removeprefix("torch.")
     print(f"{cfg.TRAINER.NAME} on {backbone.name} ({precision}, {backbone.device}), seed {cfg.SEED}")
-    print(f"{len(train):,} training images, {dataset.num_classes:,} classes, {learned:,} learnable parameters")
+    sizes = {"training images": len(train), "classes": dataset.num_classes, "learnable parameters": learned}
+    print(", ".join(f"{size:,} {name}" for name, size in sizes.items() if size))
     counts = Counter(item.label for item in train)
     if short := [f"{name} has {counts[label]}" for label, name in dataset.lab2cname.items() if counts[label] < shots]:
         print(f"{len(short)} classes train on fewer than the {shots} shots asked for: {', '.join(short[:10])}")
