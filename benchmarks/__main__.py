@@ -17,6 +17,7 @@ BENCHMARKS = {
         steps.wide,
         interfaces.evaluation,
         interfaces.predict,
+        interfaces.accuracy,
         interfaces.memory,
         interfaces.scaling,
     )

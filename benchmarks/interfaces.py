@@ -1,19 +1,23 @@
 """Prediction and evaluation as users run them, and how the tree operations scale."""
 
 import os
+import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import fmean
 from tempfile import TemporaryDirectory
 from unittest import mock
 
 import numpy as np
+import open_clip
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import protect
-from benchmarks.measure import Row, faster, process, seconds
+from benchmarks.measure import DATA, Row, faster, process, seconds
 from benchmarks.steps import backbone, published_tree
 from protect.hierarchy.cuts import sample_cuts
 from protect.hierarchy.metrics import judge
@@ -34,7 +38,14 @@ with torch.no_grad():
     text = model.eval().encode_text(open_clip.tokenize([f"a photo of a {name}." for name in names]), True)
     for start in range(0, len(files), 32):
         images = torch.stack([preprocess(Image.open(file)) for file in files[start : start + 32]])
-        print((model.encode_image(images, True) @ text.T).argmax(1))
+        print(*(model.encode_image(images, True) @ text.T).argmax(1).tolist())
+"""
+# Loading the weights has a peak of its own, which would hide any growth beneath it. Linux lets it be reset.
+AFTER_LOADING = """
+import pathlib, sys, protect
+model, folder = protect.load(sys.argv[1]), sys.argv[3]
+pathlib.Path("/proc/self/clear_refs").write_text("5")
+model.evaluate(folder) if sys.argv[2] == "evaluate" else all(model.stream(folder))
 """
 
 
@@ -60,6 +71,31 @@ def predict() -> Iterator[Row]:
             yield faster(f"`protect predict`, {work}, whole process", ours[0], plain[0], "open_clip in fp32")
 
 
+def accuracy() -> Iterator[Row]:
+    """What reduced-scale decoding and bf16 cost: zero-shot, on an ImageNet image a class enlarged to camera size."""
+    classes = sorted((DATA / "imagenet/images/val").iterdir())
+    truth = [name.lower() for name in open_clip.IMAGENET_CLASSNAMES]
+    names = list(dict.fromkeys(truth))
+    with TemporaryDirectory() as folder, mock.patch.dict(os.environ, PROTECT_CACHE=folder):
+        for source in classes:
+            with Image.open(min(source.iterdir())) as image:
+                large = ImageOps.cover(image.convert("RGB"), (CAMERA_SIZE[1],) * 2)
+            large.save(Path(folder, f"{source.name}.jpg"), quality=90)
+        ours = [result.label for result in protect.fit(tree=Tree.flat(names)).predict(folder)]
+        printed = subprocess.check_output([sys.executable, "-c", PLAIN_LOOP, folder, *names])
+    plain = [names[int(index)] for index in printed.split()]
+
+    def agreement(first: list[str], second: list[str]) -> float:
+        return 100 * fmean(one == other for one, other in zip(first, second, strict=True))
+
+    yield Row(
+        f"`predict`'s accuracy on {len(classes):,} enlarged ImageNet images",
+        f"{agreement(ours, truth):.1f}%",
+        f"{agreement(plain, truth):.1f}%, open_clip in fp32",
+        f"{agreement(ours, plain):.1f}% the same answers",
+    )
+
+
 def memory() -> Iterator[Row]:
     with TemporaryDirectory() as name, mock.patch.dict(os.environ, PROTECT_CACHE=name):
         few, many, model = (Path(name, part) for part in ("few", "many", "model"))
@@ -67,9 +103,9 @@ def memory() -> Iterator[Row]:
         write_photos(many, 1500, (320, 240))
         protect.fit(few, shots=2, backbone="ViT-B/32").save(model)
         for command in ("predict", "evaluate"):
-            small, large = (process("-m", "protect", command, model, folder)[1] for folder in (few, many))
+            small, large = (process("-c", AFTER_LOADING, model, command, folder)[1] for folder in (few, many))
             yield Row(
-                f"`protect {command}` on 1,500 images, ViT-B/32",
+                f"`{command}` on 1,500 images, ViT-B/32, once loaded",
                 f"{large:.2f} GB",
                 f"{small:.2f} GB on 150",
                 f"{large / small:.2f}×",

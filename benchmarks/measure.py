@@ -6,9 +6,12 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
+
+DATA = Path(os.environ.get("DATA", "data"))
 
 
 class Row(NamedTuple):

@@ -18,6 +18,7 @@ import torch
 from PIL import Image
 
 import protect
+from benchmarks.measure import DATA
 from protect.configs.merge import read_settings
 from protect.datasets.base import DatasetBase, Datum
 from protect.datasets.build import build_dataset
@@ -30,7 +31,6 @@ from protect.trainers.config import build_config
 from protect.trainers.evaluation import Evaluation
 from protect.trainers.registry import TRAINER_REGISTRY
 
-DATA = Path(os.environ.get("DATA", "data"))
 SEEDS = [int(seed) for seed in os.environ.get("SEEDS", "1 2 3").split()]
 FASHION_FILES = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist (Xiao et al., 2017)
 FASHION_TREE = (  # model-labelled, in the order of the dataset's labels

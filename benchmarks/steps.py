@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import open_clip
@@ -12,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from benchmarks.literal import PlainCoOp, PlainMaPLe, PlainTree
-from benchmarks.measure import Row, faster, process, seconds
+from benchmarks.measure import DATA, Row, faster, process, seconds
 from protect.costs import count_flops
 from protect.datasets.published import Published
 from protect.encoders.backbone import Backbone
@@ -36,7 +35,7 @@ def plain_clip() -> Any:
 
 
 def published_tree(name: str) -> Tree:
-    return Published(Path(os.environ.get("DATA", "data")), name).tree.to(backbone().device)
+    return Published(DATA, name).tree.to(backbone().device)
 
 
 def pixels(count: int) -> Tensor:
