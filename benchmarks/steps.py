@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
+from statistics import fmean
 from typing import Any
 
 import open_clip
@@ -102,9 +103,13 @@ def product_rate() -> float:
 def coop_protect() -> Iterator[Row]:
     tree = published_tree("cifar100")
     step = our_step("CoOp", ProTeCt(tree), 128)
-    ours, literal = seconds(step, 30, 3), seconds(literal_step(PlainCoOp(plain_clip()), tree, 128), 1, 0)
+    seconds(step, 3, 0)
+    # Each cut has its own cost, so the steps that are counted are the ones that were timed.
+    with torch.random.fork_rng():
+        ours = seconds(step, 30, 0)
+    rate, peak = fmean(count_flops(step) for _ in range(30)) / ours, product_rate()
+    literal = seconds(literal_step(PlainCoOp(plain_clip()), tree, 128), 1, 0)
     yield faster("CoOp_ProTeCt step, CIFAR-100, batch 128, features cached", ours, literal, "literal")
-    rate, peak = count_flops(step) / ours, product_rate()
     yield Row(
         "... its matrix products", f"{rate / 1e9:.0f} GFLOP/s", f"{peak / 1e9:.0f} GFLOP/s, peak", f"{rate / peak:.0%}"
     )
