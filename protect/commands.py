@@ -7,6 +7,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import asdict
+from tempfile import mkdtemp
 from typing import Any
 
 from tqdm import tqdm
@@ -41,7 +42,11 @@ def fit(arguments: Namespace) -> None:
     check_destination(arguments.out, arguments.force)
     options = {name: getattr(arguments, name) for name in ("shots", "preset", "seed")}
     model = fitting.fit(arguments.images, arguments.tree, settings=_settings(arguments), **options)
-    model.save(arguments.out, arguments.force)
+    try:
+        model.save(arguments.out, arguments.force)
+    except OSError as error:  # training may have taken hours
+        model.save(refuge := mkdtemp(prefix="protect-model-"))
+        raise OSError(f"{error} The model was saved in {refuge} instead.") from error
     print(f"Saved the model in {arguments.out}")
 
 

@@ -22,6 +22,7 @@ from protect.hierarchy.tree import Tree, name_key
 from protect.hierarchy.wordnet import WORDNET, wordnet_tree
 from protect.model import Model, PathLike, native_trainer
 from protect.trainers.config import build_backbone, build_config
+from protect.trainers.data import check_readable
 from protect.trainers.method import Method
 from protect.trainers.native import MethodTrainer
 from protect.trainers.plugins import load_plugins
@@ -64,10 +65,13 @@ def fit(
     with redirect_stdout(sys.stderr):
         _report_coverage(taxonomy, train)
         run = native_trainer(cfg.TRAINER.NAME)(cfg, DatasetBase(train, tree=taxonomy))
+        spare = _spare_images(run, items)
+        if run.total_steps:
+            check_readable(spare, cfg.DATALOADER.NUM_WORKERS)
         run.train()
         model = Model(run.saved_model(run.max_epoch), run.model)
         shutil.rmtree(folder, ignore_errors=True)
-        _calibrate(model, run, items)
+        _calibrate(model, run, spare)
     return model
 
 
@@ -128,14 +132,19 @@ def _report_coverage(tree: Tree, train: Sequence[Datum]) -> None:
         print(f"{coarse} images are labelled with an inner node, and train the levels above it")
 
 
-def _calibrate(model: Model, run: MethodTrainer, items: Sequence[Datum]) -> None:
-    """On the method's own cross-validated logits if it has them, else on images that it did not train on."""
+def _spare_images(run: MethodTrainer, items: Sequence[Datum]) -> list[Datum]:
+    """A sample of the images that are labelled with leaves and are not trained on."""
+    trained_on = set() if run.model.is_zero_shot else set(run.dataset.train_x)
+    spare = [item for item in items if item not in trained_on and item.label != INNER_LABEL]
+    return random.Random(run.cfg.SEED).sample(spare, min(len(spare), MAX_CALIBRATION_IMAGES))
+
+
+def _calibrate(model: Model, run: MethodTrainer, spare: Sequence[Datum]) -> None:
+    """On the method's own cross-validated logits if it has them, else on the spare images."""
     if held_out := run.model.held_out_logits(run.shots):
         model.calibration = Calibration.fit(model.tree, *held_out)
-    else:
-        trained_on = set() if run.model.is_zero_shot else set(run.dataset.train_x)
-        if spare := [item for item in items if item not in trained_on and item.label != INNER_LABEL]:
-            model.calibrate(random.Random(run.cfg.SEED).sample(spare, min(len(spare), MAX_CALIBRATION_IMAGES)))
+    elif spare:
+        model.calibrate(spare)
     if model.calibration:
         print(f"Calibrated on {len(model.calibration.risks):,} held-out predictions")
     else:

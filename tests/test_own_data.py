@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import random
 import shutil
 import sys
 from pathlib import Path
@@ -16,6 +17,7 @@ from PIL import Image
 import protect
 from protect.cli import main
 from protect.datasets.own import place_in_tree, read_labelled, tree_of_labels
+from protect.datasets.splits import pick_shots
 from protect.hierarchy.tree import Tree
 from protect.trainers import kernel
 from tests.support import COLOURS, FIXTURES, picture, run, write_backbone, write_photos
@@ -196,6 +198,25 @@ def test_images_with_only_an_inner_label_train_the_levels_above(fit, data_root, 
 
 def test_another_trainer_is_calibrated_on_the_images_left_over(fit, photos):
     assert len(fit(photos / "train", trainer="DAPT", shots=2).calibration.risks) == 24
+
+
+def test_an_unreadable_calibration_image_is_named_before_training(fit, tmp_path, capsys):
+    write_photos(tmp_path, ["dog", "car"], 3)
+    items = place_in_tree(labelled := read_labelled(tmp_path), tree_of_labels(labelled))
+    spare = next(item for item in items if item not in pick_shots(items, 2, random.Random(1)))
+    Path(spare.impath).write_text("no image")
+    with pytest.raises(ValueError, match=spare.impath):
+        fit(tmp_path, trainer="CoOp", shots=2)
+    assert "Finish training" not in capsys.readouterr().err
+
+
+def test_a_model_that_cannot_be_saved_where_asked_is_not_lost(tiny, photos, owl, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    (tmp_path / "file").touch()
+    output = command(capsys, "fit", photos / "train", "--out", tmp_path / "file/model", "--backbone", tiny, code=1)
+    (refuge,) = tmp_path.glob("protect-model-*")
+    assert f"saved in {refuge} instead" in output.err
+    assert protect.load(refuge).predict(owl)[0].label == "owl"
 
 
 LISTS = {
