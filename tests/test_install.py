@@ -1,5 +1,6 @@
-"""The wheel, used outside the checkout, and the checkout, used without installing it."""
+"""The package, installed from a wheel or a git URL and used elsewhere, and the checkout without installing it."""
 
+import os
 import shutil
 import sys
 import sysconfig
@@ -10,16 +11,23 @@ import pytest
 from tests.support import REPO, run
 
 LIBRARIES = sysconfig.get_path("purelib")
+PIP, OFFLINE = (sys.executable, "-m", "pip"), ("--no-deps", "--no-build-isolation")
 
 
 @pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wheel")
-    shutil.copytree(
-        REPO, folder / "source", ignore=shutil.ignore_patterns(".*", "data", "output", "build", "*.egg-info")
-    )
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation", "-w", folder, folder / "source")
-    return zipfile.ZipFile(next(folder.glob("*.whl")))
+def source(tmp_path_factory):
+    """The checkout as it stands, as a repository of its own."""
+    folder = tmp_path_factory.mktemp("install") / "source"
+    shutil.copytree(REPO, folder, ignore=shutil.ignore_patterns(".?*", "data", "output", "build", "*.egg-info"))
+    for command in ("init", "add .", "-c user.name=test -c user.email=test@example.com commit -m all"):
+        run("git", *command.split(), cwd=folder, GIT_CONFIG_GLOBAL=os.devnull)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def wheel(source):
+    run(*PIP, "wheel", *OFFLINE, "-w", source.parent, source)
+    return next(source.parent.glob("*.whl"))
 
 
 def bare_python(*arguments, path, cwd):
@@ -28,15 +36,18 @@ def bare_python(*arguments, path, cwd):
 
 
 def test_the_wheel_has_one_top_level_name(wheel):
-    names = wheel.namelist()
+    names = zipfile.ZipFile(wheel).namelist()
     assert {name.partition("/")[0] for name in names if ".dist-info/" not in name} == {"protect"}
     assert {"protect/py.typed", "protect/report.html", "protect/configs/trainers/DAPT/datasets/dtd.yaml"} <= set(names)
     assert any(name.endswith("/LICENSE") for name in names)
 
 
-def test_the_wheel_works_outside_the_checkout(wheel, tiny, photos, data_root, tmp_path):
-    wheel.extractall(tmp_path / "site")
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_an_installed_copy_works_outside_the_checkout(origin, wheel, source, tiny, photos, data_root, tmp_path):
+    address = wheel if origin == "wheel" else f"git+{source.as_uri()}"
+    run(*PIP, "install", *OFFLINE, "--target", tmp_path / "site", address)
     commands = [
+        f"demo --backbone {tiny}",
         f"fit {photos}/train --out model --backbone {tiny}",
         f"evaluate model {photos}/test --report report.html",
         f"predict model {photos}/test/tree",
@@ -47,6 +58,7 @@ def test_the_wheel_works_outside_the_checkout(wheel, tiny, photos, data_root, tm
     code = "import sys, protect.cli as c; print(c.__file__); sys.exit(any(c.main(a.split()) for a in sys.argv[1:]))"
     done = bare_python("-c", code, *commands, path=tmp_path / "site", cwd=tmp_path)
     assert done.stdout.startswith(str(tmp_path / "site"))
+    assert "HCA by name" in done.stdout
     assert (tmp_path / "output/metrics.json").exists()
 
 
