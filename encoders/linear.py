@@ -1,5 +1,6 @@
 """A linear layer that is never trained, so it keeps no activations and can be laid out for the processor."""
 
+import os
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +12,11 @@ from protect.encoders.hardware import onednn_is_faster
 
 # Only a hint for oneDNN's choice of layout: any number of rows runs.
 TYPICAL_ROWS = 1024
+
+# oneDNN and PyTorch each keep 1,024 compiled kernels, one a shape. Every cut has new shapes, so that would hold
+# 0.3 GB to no gain. They read these variables at their first product.
+for _variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(_variable, "64")
 
 
 class FrozenLinear(nn.Module):

@@ -17,8 +17,8 @@ from protect.encoders.packing import Packing, Sentence, common_length, pack
 
 # Names are encoded in chunks of about this many tokens. Activations past the second figure are not kept
 # for the backward pass but computed again.
-CHUNK_TOKENS = {"cpu": 1024, "cuda": 32768}
-KEPT_BYTES = {"cpu": 700e6, "cuda": 10e9}
+CHUNK_TOKENS = {"cpu": 2048, "cuda": 32768}
+KEPT_BYTES = {"cpu": 800e6, "cuda": 10e9}
 
 
 @dataclass(frozen=True)
