@@ -159,7 +159,7 @@ def _tree_cost(nodes: int) -> tuple[float, int]:
 
     with PeakBytes() as tracker:
         work()
-    return seconds(work, 5), tracker.peak
+    return seconds(work, 30), tracker.peak
 
 
 def scaling() -> Iterator[Row]:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from protect.hierarchy.calibration import node_probabilities
 from protect.hierarchy.decoding import cut_at_depth
-from protect.hierarchy.metrics import Outcomes, best_leaves, percent
+from protect.hierarchy.metrics import Outcomes, best_in_cut, best_leaves, percent
 from protect.hierarchy.tree import Tree
 
 CURVE_THRESHOLDS = [step / 20 for step in range(19)] + [0.93, 0.95, 0.97, 0.98, 0.99, 0.995, 0.999]
@@ -92,7 +92,7 @@ class LogitTally:
     def __call__(self, logits: Tensor, targets: Tensor) -> None:
         tree = self.tree
         self.images += len(targets)
-        winners = torch.stack([logits.masked_fill(~cut, -torch.inf).argmax(-1) for cut in self._depth_cuts])
+        winners = torch.stack([best_in_cut(logits, cut) for cut in self._depth_cuts])
         self._right_by_depth += tree.contains(winners, targets).sum(-1).cpu()
 
         best = best_leaves(tree, logits)

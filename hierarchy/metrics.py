@@ -45,26 +45,36 @@ def best_leaves(tree: Tree, logits: Tensor) -> Tensor:
     return tree.leaves[logits[:, tree.leaves].argmax(-1)]
 
 
-def is_best_child(tree: Tree, logits: Tensor) -> Tensor:
-    """Whether each node wins among its siblings. A tie goes to the first, as in `argmax`."""
-    ids = torch.arange(len(tree), device=logits.device)
-    is_top = logits == tree.reduce_children(logits, "amax")[:, tree.parent]
-    return tree.reduce_children(torch.where(is_top, ids, len(tree)), "amin")[:, tree.parent] == ids
+def best_in_cut(logits: Tensor, cut: Tensor) -> Tensor:
+    (nodes,) = cut.nonzero(as_tuple=True)
+    return nodes[logits.index_select(1, nodes).argmax(-1)]
+
+
+def wins_every_step(tree: Tree, logits: Tensor, targets: Tensor) -> Tensor:
+    """Whether each node above an image's leaf, and the leaf, wins among its siblings. A tie goes to the first."""
+    path = tree.on_path(targets)
+    images, steps = path.nonzero(as_tuple=True)
+    by_depth = logits.new_zeros(len(logits), tree.height + 1)
+    by_depth[images, tree.depth[steps]] = logits[images, steps]
+    to_beat = by_depth.index_select(1, tree.depth)
+    comes_first = tree.end <= tree.start[targets, None]
+    beats = (logits > to_beat) | (comes_first & (logits == to_beat))
+    return ~(beats & path.index_select(1, tree.parent)).any(-1)
 
 
 def judge(tree: Tree, logits: Tensor, targets: Tensor, cuts: Tensor) -> Outcomes:
     """Score a batch whose targets are leaves on `cuts`, [cut, node]."""
     predicted = best_leaves(tree, logits)
-    path = tree.on_path(targets)
-    every_step_wins = (is_best_child(tree, logits) | ~path | (tree.depth == 0)).all(-1)
-    winners = torch.stack([logits.masked_fill(~cut, -torch.inf).argmax(-1) for cut in cuts], dim=1)
-    shared_path = path & tree.on_path(predicted)
+    winners = torch.stack([best_in_cut(logits, cut) for cut in cuts], dim=1)
+    # By tree, a cut is answered rightly where it passes through a node above both leaves.
+    images, shared = (tree.on_path(targets) & tree.on_path(predicted)).nonzero(as_tuple=True)
+    cuts_by_tree = targets.new_zeros(len(targets)).index_add_(0, images, cuts[:, shared].sum(0))
     return Outcomes(
         target=targets,
         predicted=predicted,
-        consistent=every_step_wins & (predicted == targets),
-        cuts_by_name=path.gather(1, winners).double().mean(-1),
-        cuts_by_tree=shared_path.double() @ cuts.double().mean(0),
+        consistent=wins_every_step(tree, logits, targets) & (predicted == targets),
+        cuts_by_name=tree.contains(winners, targets[:, None]).double().mean(-1),
+        cuts_by_tree=cuts_by_tree.double() / len(cuts),
     )
 
 

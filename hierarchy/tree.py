@@ -195,7 +195,7 @@ class Tree(nn.Module):
         return scores
 
     def reduce_children(self, values: Tensor, reduction: str) -> Tensor:
-        """For each node, the `sum`, `amax` or `amin` of its children's values; 0 for a leaf."""
+        """For each node, the `sum` or `amax` of its children's values; 0 for a leaf."""
         below = values[..., 1:]
         if reduction == "sum":
             return torch.zeros_like(values).index_add(-1, self.parent[1:], below)
