@@ -11,6 +11,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from protect import __version__
+
 # train.py's flags, with the config key that each sets.
 TRAIN_FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
     "--root": ("DATASET.ROOT", {"help": "the folder that holds the datasets"}),
@@ -152,6 +154,7 @@ def _add_research_commands(add: Any) -> None:
 
 def build_parser() -> ArgumentParser:
     parser = ArgumentParser("protect", description="Tune CLIP so that its answers hold at every level of a taxonomy.")
+    parser.add_argument("--version", action="version", version=f"protect-clip {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def add(name: str, handler: str | None, summary: str, group: Any = commands) -> ArgumentParser:
@@ -165,23 +168,20 @@ def build_parser() -> ArgumentParser:
 
 
 def _import_handler(name: str) -> Callable[[Namespace], int | None]:
-    """Importing PyTorch makes objects that last to the end. Searching them for garbage costs a second."""
+    """Importing PyTorch makes objects that last to the end. Searching them for garbage slows the start."""
     module, function = name.split(":")
-    is_first = "torch" not in sys.modules
     gc.disable()
     try:
         return getattr(import_module(f"protect.{module}"), function)
     finally:
-        if is_first:
-            gc.freeze()
-        gc.enable()
+        gc.enable()  # not `freeze`, after which Triton reports leaks at exit
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    arguments = build_parser().parse_args(argv)
+    arguments = build_parser().parse_args((sys.argv[1:] if argv is None else argv) or ["--help"])
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module=r"PIL\.")  # of large photos and odd metadata, which are read

@@ -110,7 +110,7 @@ def evaluate(arguments: Namespace) -> None:
         ]
         for row in metrics["promises"]
     ]
-    weakest = sorted(metrics["by_node"], key=lambda row: row["accuracy"])[:5]
+    weakest = sorted((row for row in metrics["by_node"] if row["accuracy"] < 100), key=lambda row: row["accuracy"])[:5]
     nodes = [[PATH_SEPARATOR.join(row["path"][-3:]), f"{row['accuracy']:.1f}%", str(row["images"])] for row in weakest]
     tables = [
         headline(metrics),

@@ -42,6 +42,11 @@ def test_the_wheel_has_one_top_level_name(wheel):
     assert any(name.endswith("/LICENSE") for name in names)
 
 
+def test_the_bare_command_lists_the_others_and_the_version_is_the_wheels(wheel):
+    assert "train a classifier" in run(sys.executable, "-m", "protect").stdout
+    assert run(sys.executable, "-m", "protect", "--version").stdout.split()[1] == wheel.name.split("-")[1]
+
+
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_an_installed_copy_works_outside_the_checkout(origin, wheel, source, tiny, photos, data_root, tmp_path):
     address = wheel if origin == "wheel" else f"git+{source.as_uri()}"

@@ -141,6 +141,7 @@ def test_a_new_process_offline_without_the_training_data(tiny, tmp_path, capsys)
     done = run(
         sys.executable, "-m", "protect", *arguments, LC_ALL="C", HF_HUB_OFFLINE=1, PROTECT_CACHE=tmp_path / "none"
     )
+    assert not done.stderr
     rows = list(csv.DictReader(io.StringIO(done.stdout)))
     assert rows[0]["label"] == "猫"
     assert {row["path"] for row in rows} == {"猫", "bird > Águila", "'=1+1"}
