@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from protect.cli import main
 from protect.configs.merge import BUNDLED, read_settings
@@ -109,6 +110,31 @@ def test_a_full_disk_leaves_the_last_checkpoint(settings, tmp_path, monkeypatch)
     monkeypatch.undo()
     launch(settings)
     assert "Resuming after step 4" in log_of(settings)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_disk_that_fills_under_the_curves(settings, tmp_path):
+    def fill():
+        (events,) = (tmp_path / "run/tensorboard").iterdir()
+        events.unlink()
+        events.symlink_to("/dev/full")
+
+    settings |= {"TRAIN.CHECKPOINT_SECONDS": 0.0, "TRAIN.TENSORBOARD": True}
+    with pytest.raises(OSError, match="run: No space left"):
+        after_step(build_trainer(settings), 4, fill).train()
+    launch(settings)
+    assert "Resuming after step 4" in log_of(settings)
+
+
+def test_a_resumed_runs_curves_have_each_step_once(settings, tmp_path):
+    trainer = build_trainer(settings := settings | {"TRAIN.TENSORBOARD": True})
+    after_step(trainer, 2, trainer._save_checkpoint)
+    with pytest.raises(ZeroDivisionError):
+        after_step(trainer, 6, lambda: 1 / 0).train()
+    metrics = launch(settings)
+    curves = EventAccumulator(str(tmp_path / "run/tensorboard")).Reload()
+    assert [point.step for point in curves.Scalars("train/loss")] == list(range(1, 10))
+    assert curves.Scalars("test/leaf_accuracy")[0].value == pytest.approx(metrics["leaf_accuracy"])
 
 
 def test_a_finished_run_is_skipped_and_another_config_refused(settings, tmp_path):

@@ -167,10 +167,9 @@ class TrainerX:
             self._progress = Progress(self.state.step, self.total_steps, board, as_bar)
             try:
                 self._run_epochs()
-                self._progress.end_training()
-                self.after_train()
             finally:
-                self._progress.close()
+                self._progress.end_training()
+            self.after_train()
             print(f"Elapsed: {timedelta(seconds=round(time.perf_counter() - started))}")
         self.run.finish(self.metrics)
 

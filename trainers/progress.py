@@ -18,11 +18,11 @@ class Progress:
         self._unread: list[tuple[int, dict[str, Any]]] = []
         self._this_epoch: dict[str, list[float]] = defaultdict(list)
         self._bar = tqdm(None, "Training", total_steps, False, initial=first_step, mininterval=2) if as_bar else None
-        self._board = None
+        self._curves = None
         if board_folder:
-            from torch.utils.tensorboard import SummaryWriter  # slow to import
+            from protect.trainers.curves import Curves  # prediction imports this file, and has no use for TensorBoard
 
-            self._board = SummaryWriter(str(board_folder), purge_step=first_step or None)
+            self._curves = Curves(board_folder, first_step)
 
     def start_epoch(self) -> None:
         self.read()
@@ -65,15 +65,9 @@ class Progress:
         self.plot("train", {name: values[-1] for name, values in self._this_epoch.items()} | {"lr": rate}, steps_done)
 
     def plot(self, group: str, values: Mapping[str, float], step: int) -> None:
-        if self._board:
-            for name, value in values.items():
-                self._board.add_scalar(f"{group}/{name}", value, step)
+        if self._curves:
+            self._curves.add({f"{group}/{name}": value for name, value in values.items()}, step)
 
     def end_training(self) -> None:
         if self._bar:
             self._bar.close()
-
-    def close(self) -> None:
-        self.end_training()
-        if self._board:
-            self._board.close()

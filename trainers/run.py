@@ -1,6 +1,7 @@
 """A run's folder: what was asked for, the log, the checkpoint and the result."""
 
 import csv
+import errno
 import hashlib
 import io
 import json
@@ -106,9 +107,14 @@ class RunFolder:
             with redirect_stdout(_Tee()):
                 yield
             return
-        log = (self.path / LOG_FILE).open("a", encoding="utf-8", errors="backslashreplace")
-        with log, redirect_stdout(_Tee(sys.stdout, log)):
-            yield
+        try:
+            log = (self.path / LOG_FILE).open("a", encoding="utf-8", errors="backslashreplace")
+            with log, redirect_stdout(_Tee(sys.stdout, log)):
+                yield
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            raise OSError(f"Cannot log to {self.path}: {error.strerror}. Make room, and the run resumes.") from error
 
     def write_tensors(self, name: str, tensors: object) -> None:
         content = io.BytesIO()
