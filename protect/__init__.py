@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from protect.model import Model, load
     from protect.prediction import Prediction
 
-__version__ = "0.1.0"
 __all__ = ["Model", "Prediction", "fit", "load", "read_tree"]
 _HOMES = {
     "Model": "model",

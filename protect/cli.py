@@ -11,7 +11,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from protect import __version__
+from protect.version import VERSION
 
 # train.py's flags, with the config key that each sets.
 TRAIN_FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -154,7 +154,7 @@ def _add_research_commands(add: Any) -> None:
 
 def build_parser() -> ArgumentParser:
     parser = ArgumentParser("protect", description="Tune CLIP so that its answers hold at every level of a taxonomy.")
-    parser.add_argument("--version", action="version", version=f"protect-clip {__version__}")
+    parser.add_argument("--version", action="version", version=f"protect-clip {VERSION}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def add(name: str, handler: str | None, summary: str, group: Any = commands) -> ArgumentParser:
