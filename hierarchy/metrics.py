@@ -50,9 +50,8 @@ def best_in_cut(logits: Tensor, cut: Tensor) -> Tensor:
     return nodes[logits.index_select(1, nodes).argmax(-1)]
 
 
-def wins_every_step(tree: Tree, logits: Tensor, targets: Tensor) -> Tensor:
+def wins_every_step(tree: Tree, logits: Tensor, targets: Tensor, path: Tensor) -> Tensor:
     """Whether each node above an image's leaf, and the leaf, wins among its siblings. A tie goes to the first."""
-    path = tree.on_path(targets)
     images, steps = path.nonzero(as_tuple=True)
     by_depth = logits.new_zeros(len(logits), tree.height + 1)
     by_depth[images, tree.depth[steps]] = logits[images, steps]
@@ -64,15 +63,15 @@ def wins_every_step(tree: Tree, logits: Tensor, targets: Tensor) -> Tensor:
 
 def judge(tree: Tree, logits: Tensor, targets: Tensor, cuts: Tensor) -> Outcomes:
     """Score a batch whose targets are leaves on `cuts`, [cut, node]."""
-    predicted = best_leaves(tree, logits)
+    predicted, path = best_leaves(tree, logits), tree.on_path(targets)
     winners = torch.stack([best_in_cut(logits, cut) for cut in cuts], dim=1)
     # By tree, a cut is answered rightly where it passes through a node above both leaves.
-    images, shared = (tree.on_path(targets) & tree.on_path(predicted)).nonzero(as_tuple=True)
+    images, shared = (path & tree.on_path(predicted)).nonzero(as_tuple=True)
     cuts_by_tree = targets.new_zeros(len(targets)).index_add_(0, images, cuts[:, shared].sum(0))
     return Outcomes(
         target=targets,
         predicted=predicted,
-        consistent=wins_every_step(tree, logits, targets) & (predicted == targets),
+        consistent=wins_every_step(tree, logits, targets, path) & (predicted == targets),
         cuts_by_name=tree.contains(winners, targets[:, None]).double().mean(-1),
         cuts_by_tree=cuts_by_tree.double() / len(cuts),
     )

@@ -162,6 +162,11 @@ class Tree(nn.Module):
 
     # Batched, on the tree's device, in time and memory linear in the tree.
 
+    def labels_of(self, leaves: Tensor) -> Tensor:
+        """The label of each of these leaf nodes."""
+        labels = torch.arange(len(self.leaves), device=self.leaves.device)
+        return torch.zeros_like(self.parent).index_copy_(0, self.leaves, labels)[leaves]
+
     def contains(self, above: Tensor, below: Tensor) -> Tensor:
         """Whether each of `below` is in the subtree of `above`, itself included. The two broadcast."""
         return (self.start[above] <= self.start[below]) & (self.start[below] < self.end[above])

@@ -109,18 +109,18 @@ def fit_leaves(kernel: Kernel, tree: Tree, features: Tensor, targets: Tensor, te
     own = torch.exp(SHARPNESS * (kernel.landmarks.double() @ kernel.landmarks.double().T - 1))
     gram, moments, mass = torch.zeros_like(own), own.new_zeros(len(text), count), text.new_zeros(len(text))
     prior = own.new_zeros(kernel.dim, count)
-    label_of = torch.zeros_like(tree.parent).index_copy(0, tree.leaves, torch.arange(len(text), device=text.device))
     for rows, nodes in zip(features.split(ROWS), targets.split(ROWS), strict=True):
         similarities, embeddings = kernel(rows)[:, :count].double(), rows[:, : kernel.dim]
         gram += similarities.T @ similarities
         prior += (embeddings - centre).double().T @ similarities
         at_leaf = tree.is_leaf[nodes]
-        moments.index_add_(0, label_of[nodes[at_leaf]], similarities[at_leaf])
+        labels = tree.labels_of(nodes[at_leaf])
+        moments.index_add_(0, labels, similarities[at_leaf])
         # An image labelled with an inner node is shared among its leaves as zero-shot CLIP would share it.
         outside = ~tree.contains(nodes[~at_leaf, None], tree.leaves)
         shares = (embeddings[~at_leaf] @ text.T).masked_fill(outside, -torch.inf).softmax(-1)
         moments.addmm_(shares.double().T, similarities[~at_leaf])
-        mass += label_of[nodes[at_leaf]].bincount(minlength=len(text)) + shares.sum(0)
+        mass += labels.bincount(minlength=len(text)) + shares.sum(0)
     moments = moments.addmm_(text.double(), prior, alpha=-PRIOR_WEIGHT).T
     weights = _ridge(gram, moments, RIDGE * own + 1e-6 * torch.eye(count, device=own.device)) / text_weight(shots)
     fitted = torch.cat([weights.T, text, -(text @ centre)[:, None]], dim=1)

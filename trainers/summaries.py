@@ -55,7 +55,7 @@ def print_classes(outcomes: Outcomes, tree: Tree) -> None:
 def confusion_matrix(outcomes: Outcomes, tree: Tree) -> torch.Tensor:
     """[true label, predicted label], each row summing to 1."""
     classes = len(tree.leaf_nodes)
-    label_of = torch.zeros(len(tree), dtype=torch.long).index_copy(0, tree.leaves.cpu(), torch.arange(classes))
-    pairs = label_of[outcomes.target] * classes + label_of[outcomes.predicted]
+    actual, claimed = (tree.labels_of(nodes).cpu() for nodes in (outcomes.target, outcomes.predicted))
+    pairs = actual * classes + claimed
     counts = pairs.bincount(minlength=classes**2).view(classes, classes)
     return counts / counts.sum(1, keepdim=True).clamp(min=1)
