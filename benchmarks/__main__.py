@@ -5,7 +5,7 @@ import sys
 import torch
 
 from benchmarks import interfaces, steps
-from protect.tables import format_table
+from protect.terminal import format_table
 
 BENCHMARKS = {
     benchmark.__name__: benchmark

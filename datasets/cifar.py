@@ -6,8 +6,8 @@ from pathlib import Path
 from PIL import Image
 from yacs.config import CfgNode
 
+from protect.atomic import appearing
 from protect.datasets.base import DatasetBase, read_class_folders
-from protect.datasets.downloads import appearing
 from protect.datasets.published import Published
 from protect.datasets.registry import DATASET_REGISTRY
 from protect.datasets.splits import few_shot

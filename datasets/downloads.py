@@ -1,31 +1,15 @@
 """Downloads and archives that appear whole or not at all."""
 
 import hashlib
-import os
 import shutil
 import sys
 import tarfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
+
+from protect.atomic import appearing
 
 DRIVE_URL = "https://drive.google.com/uc?id={}"
 TIMEOUT_SECONDS = 60
-PARTIAL_PREFIX = ".partial-"
-
-
-@contextmanager
-def appearing(target: Path) -> Iterator[Path]:
-    """A path to write a file or folder to, which becomes `target` only if the block succeeds."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=target.parent, prefix=PARTIAL_PREFIX) as scratch:
-        partial = Path(scratch) / target.name
-        yield partial
-        if partial.is_file():
-            with partial.open("r+b") as file:
-                os.fsync(file.fileno())
-        partial.replace(target)
 
 
 def has_checksum(path: Path, checksum: str) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from protect.datasets.base import INNER_LABEL, Datum, is_hidden, is_image
 from protect.hierarchy.building import TreeBuilder
-from protect.hierarchy.tables import Row, column_key, read_rows
+from protect.hierarchy.files.cells import Row, column_key, read_rows
 from protect.hierarchy.tree import PATH_SEPARATOR, Tree, name_key
 
 LABEL_HEADINGS = ("label", "labels", "class", "classname", "category", "species", "taxon", "name")

@@ -14,7 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from protect.encoders.pictures import read_ahead, read_bytes
+from protect.encoders.image_files import read_bytes
+from protect.encoders.pictures import read_ahead
 
 if TYPE_CHECKING:
     from protect.encoders.backbone import Backbone

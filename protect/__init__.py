@@ -4,9 +4,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-# In a clone the subpackages lie beside this folder; an installed copy has them inside it.
+# In a clone the subpackages lie beside this folder, and links lead to them. Git on Windows makes no links.
 _checkout = Path(__file__).resolve().parent.parent
-if (_checkout / "setup.cfg").is_file() and (_checkout / "hierarchy").is_dir():
+if (_checkout / "setup.cfg").is_file() and not (_checkout / "protect/hierarchy").is_dir():
     __path__.append(str(_checkout))
 
 if TYPE_CHECKING:

@@ -14,15 +14,15 @@ from tqdm import tqdm
 
 from protect import fitting
 from protect.assessment import headline, warnings_of
+from protect.classifier.saved_model import DESCRIPTION_FILE
 from protect.encoders.cache import cache_files, cache_folder
-from protect.hierarchy.tables import escape
+from protect.hierarchy.files.cells import escape
 from protect.hierarchy.tree import PATH_SEPARATOR, Tree, suggestion
 from protect.model import Model, check_destination, load
 from protect.prediction import Prediction
 from protect.report import check_report_path
-from protect.tables import format_table
+from protect.terminal import format_table
 from protect.trainers.plugins import load_plugins
-from protect.trainers.saved_model import DESCRIPTION_FILE
 
 
 def _settings(arguments: Namespace) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from protect.configs.merge import BUNDLED, flatten, read_settings
 from protect.encoders.backbone import Backbone
-from protect.tables import format_table
+from protect.terminal import format_table
 from protect.trainers.config import build_config
 from protect.trainers.inference import Scorer
 from protect.trainers.method import Method

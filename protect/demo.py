@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from protect.assessment import headline, warnings_of
 from protect.fitting import fit
-from protect.tables import format_table
+from protect.terminal import format_table
 
 SIDE = 224
 # Model-labelled. Every other emoji of a leaf is for training, and the rest are for the test.

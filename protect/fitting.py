@@ -19,7 +19,7 @@ from protect.encoders.cache import cache_folder
 from protect.hierarchy.calibration import Calibration
 from protect.hierarchy.files import read_tree
 from protect.hierarchy.tree import Tree, name_key
-from protect.hierarchy.wordnet import WORDNET, wordnet_tree
+from protect.hierarchy.wordnet.trees import WORDNET, wordnet_tree
 from protect.model import Model, PathLike, native_trainer
 from protect.trainers.config import build_backbone, build_config
 from protect.trainers.data import check_readable

@@ -12,10 +12,11 @@ from torch import nn
 
 from protect import prediction
 from protect.assessment import Assessment, assess
+from protect.classifier.saved_model import DESCRIPTION_FILE, NAME_KEYS, SavedModel, assign_tensors, learned_tensors
 from protect.configs.merge import canonical, flatten
 from protect.datasets.base import INNER_LABEL, Datum
 from protect.datasets.own import place_in_tree, read_labelled
-from protect.encoders.pictures import UnreadableImageError
+from protect.encoders.image_files import UnreadableImageError
 from protect.hierarchy.calibration import Calibration
 from protect.hierarchy.decoding import Decoder, cut_at_depth
 from protect.hierarchy.files import read_tree
@@ -28,7 +29,6 @@ from protect.trainers.method import Method
 from protect.trainers.native import MODEL_NAME, MethodTrainer, assign_upstream
 from protect.trainers.plugins import load_plugins
 from protect.trainers.registry import TRAINER_REGISTRY
-from protect.trainers.saved_model import DESCRIPTION_FILE, NAME_KEYS, SavedModel, assign_tensors, learned_tensors
 from protect.trainers.upstream import read_checkpoint
 
 PathLike = str | os.PathLike[str]

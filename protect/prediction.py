@@ -12,7 +12,8 @@ from torch import Tensor
 
 from protect.datasets.own import walk_images
 from protect.encoders.cache import batched
-from protect.encoders.pictures import Picture, Preprocessing, UnreadableImageError, read_ahead
+from protect.encoders.image_files import Picture, UnreadableImageError
+from protect.encoders.pictures import Preprocessing, read_ahead
 from protect.hierarchy.decoding import Decoder
 from protect.hierarchy.tree import ROOT, Tree
 from protect.trainers.inference import Scorer

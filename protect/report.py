@@ -10,8 +10,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from PIL import ImageOps
 
 from protect.assessment import Assessment, headline, warnings_of
-from protect.encoders.pictures import open_picture
-from protect.trainers.saved_model import write_files
+from protect.atomic import write_files
+from protect.encoders.image_files import open_picture
 
 CONFUSIONS, THUMBNAILS_EACH, THUMBNAIL_SIDE = 12, 6, 96
 SIGNATURE = b'<meta name="generator" content="protect-clip">'

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import fmean, pstdev
 from typing import Any
 
-from protect.cli import TRAIN_FLAGS
+from protect.arguments.research import TRAIN_FLAGS
 from protect.configs.merge import canonical, read_settings
 from protect.datasets.registry import DATASET_REGISTRY, dataset_name
 from protect.results import Scores, Summary, base_and_new, scores_of, summary_table

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import fmean, harmonic_mean, pstdev
 from typing import Any
 
-from protect.tables import format_table
+from protect.terminal import format_table
 
 Scores = dict[str, float]
 Summary = dict[str, dict[str, list[float]]]  # group -> column -> one value a seed

@@ -4,11 +4,12 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+from protect.atomic import write_files
+from protect.classifier.saved_model import DESCRIPTION_FILE, SavedModel
 from protect.datasets.own import read_labelled, tree_of_labels
-from protect.hierarchy import wordnet
 from protect.hierarchy.files import draw, read_tree, tree_bytes
 from protect.hierarchy.tree import Tree
-from protect.trainers.saved_model import DESCRIPTION_FILE, SavedModel, write_files
+from protect.hierarchy.wordnet import trees as wordnet
 
 
 def _open(source: str) -> Tree:

@@ -18,7 +18,9 @@ PIP, OFFLINE = (sys.executable, "-m", "pip"), ("--no-deps", "--no-build-isolatio
 def source(tmp_path_factory):
     """The checkout as it stands, as a repository of its own."""
     folder = tmp_path_factory.mktemp("install") / "source"
-    shutil.copytree(REPO, folder, ignore=shutil.ignore_patterns(".?*", "data", "output", "build", "*.egg-info"))
+    shutil.copytree(
+        REPO, folder, symlinks=True, ignore=shutil.ignore_patterns(".?*", "data", "output", "build", "*.egg-info")
+    )
     for command in ("init", "add .", "-c user.name=test -c user.email=test@example.com commit -m all"):
         run("git", *command.split(), cwd=folder, GIT_CONFIG_GLOBAL=os.devnull)
     return folder

@@ -9,7 +9,7 @@ from tests.support import run
 CAPPED = """
 import resource, sys
 from protect.cli import main
-from protect.encoders.pictures import open_picture
+from protect.encoders.image_files import open_picture
 resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
 resource.setrlimit(resource.RLIMIT_CPU, (120, 120))
 for name in sys.argv[1:]:

@@ -5,8 +5,8 @@ import pytest
 from timm.data import ImageNetInfo
 
 from protect.cli import main
-from protect.hierarchy import wordnet
 from protect.hierarchy.files import read_tree
+from protect.hierarchy.wordnet import trees as wordnet
 from protect.trainers.launch import launch
 from tests.support import write_photos
 

@@ -17,7 +17,9 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 from yacs.config import CfgNode
 
+from protect.classifier.saved_model import SavedModel, assign_tensors
 from protect.configs.merge import flatten
+from protect.console import say
 from protect.datasets.base import DatasetBase, Datum
 from protect.datasets.build import build_dataset
 from protect.hierarchy.metrics import Outcomes, judge
@@ -29,7 +31,6 @@ from protect.trainers.evaluation import Evaluation
 from protect.trainers.loading import epoch_folder, find_model
 from protect.trainers.progress import Progress
 from protect.trainers.run import RunFolder
-from protect.trainers.saved_model import SavedModel, assign_tensors
 from protect.trainers.state import TrainingState, deferred_interrupt
 from protect.trainers.summaries import confusion_matrix, print_classes, print_plan, print_result
 from protect.trainers.upstream import read_checkpoint
@@ -161,7 +162,7 @@ class TrainerX:
             self.before_train()
             if checkpoint := self.run.load_checkpoint():
                 self.state.load_state_dict(checkpoint)
-                print(f"Resuming after step {self.state.step} of {self.total_steps}")
+                say(f"Resuming after step {self.state.step} of {self.total_steps}")
             board = self.run.path / "tensorboard" if self.cfg.TRAIN.TENSORBOARD and distributed.is_writer() else None
             as_bar = self.cfg.TRAIN.PROGRESS_BAR and self.total_steps > 0
             self._progress = Progress(self.state.step, self.total_steps, board, as_bar)
@@ -170,7 +171,7 @@ class TrainerX:
             finally:
                 self._progress.end_training()
             self.after_train()
-            print(f"Elapsed: {timedelta(seconds=round(time.perf_counter() - started))}")
+            say(f"Elapsed: {timedelta(seconds=round(time.perf_counter() - started))}")
         self.run.finish(self.metrics)
 
     def _run_epochs(self) -> None:
@@ -209,7 +210,7 @@ class TrainerX:
         self.run.save_checkpoint(self.state.state_dict())
         self._last_saved = time.monotonic()
         if self._interrupt.is_set():
-            print(f"Stopped after step {self.state.step}. The same command resumes the run.")
+            say(f"Stopped after step {self.state.step}. The same command resumes the run.")
             raise KeyboardInterrupt
 
     def check_data(self) -> None:
@@ -245,10 +246,10 @@ class TrainerX:
         seed_everything(self.cfg.SEED, self.total_steps)
         self.finalize_model()
         self.save_model(self.run.path, best["epoch"] if best else self.max_epoch)
-        print("Finish training")
+        say("Finish training")
         self.metrics = {}
         if not self.cfg.TEST.NO_TEST:
-            print("Deploy the model with the best val performance" if best else "Deploy the last-epoch model")
+            say("Deploy the model with the best val performance" if best else "Deploy the last-epoch model")
             self.test()
             scores = {key: value for key, value in flatten(self.metrics) if isinstance(value, float)}
             self._progress.plot("test", scores, self.state.step)
@@ -290,13 +291,13 @@ class TrainerX:
         self.run.start(self.dataset, self.backbone.weights_id)
         with self.run.logging():
             if self.state.optimizers and not self.cfg.EVAL.MODEL_DIR:
-                print("No --model-dir was given, so this is an UNTRAINED model")
+                say("No --model-dir was given, so this is an UNTRAINED model")
             self.test()
         self.run.finish(self.metrics)
 
     def test(self, split: str | None = None) -> float:
         split = split or self.cfg.TEST.SPLIT
-        print(f"Evaluate on the *{split}* set")
+        say(f"Evaluate on the *{split}* set")
         self.set_model_mode("eval")
         evaluation = self.evaluate(self._split(split))
         self.metrics = evaluation.metrics()

@@ -16,7 +16,8 @@ from yacs.config import CfgNode
 from protect.datasets.base import Datum
 from protect.encoders.backbone import Backbone
 from protect.encoders.cache import batched
-from protect.encoders.pictures import Augmentation, UnreadableImageError, open_picture, read_ahead
+from protect.encoders.image_files import UnreadableImageError, open_picture
+from protect.encoders.pictures import Augmentation, read_ahead
 from protect.trainers import distributed
 
 Batch = dict[str, Any]

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from protect.classifier.saved_model import DESCRIPTION_FILE, SavedModel
 from protect.configs.merge import coerce
-from protect.trainers.saved_model import DESCRIPTION_FILE, SavedModel
 from protect.trainers.upstream import find_checkpoint
 
 TWIN_SUFFIX = "_ProTeCt"

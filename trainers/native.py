@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 from yacs.config import CfgNode
 
+from protect.classifier.saved_model import SavedModel, assign_tensors
 from protect.configs.merge import flatten
+from protect.console import say
 from protect.datasets.base import DatasetBase, Datum
 from protect.hierarchy.cuts import evaluation_cuts
 from protect.trainers import distributed
@@ -24,7 +26,6 @@ from protect.trainers.objectives import CrossEntropy, ProTeCt
 from protect.trainers.optim import build_lr_scheduler, build_optimizer
 from protect.trainers.prompts import zero_shot_baseline
 from protect.trainers.registry import TRAINER_REGISTRY
-from protect.trainers.saved_model import SavedModel, assign_tensors
 from protect.trainers.step import TrainingStep
 from protect.trainers.upstream import read_checkpoint
 
@@ -93,7 +94,7 @@ class MethodTrainer(TrainerX):
     def before_train(self) -> None:
         super().before_train()
         if description := self.model.describe():
-            print(description)
+            say(description)
         with torch.no_grad():
             # Every name, now: one that is too long must not end the run after hours.
             self.model.encode_names(self.tree.texts[1:] if self.model.scores_any_name else self.training_step.names)
@@ -135,7 +136,7 @@ class MethodTrainer(TrainerX):
 
     def evaluate(self, items: Sequence[Datum]) -> Evaluation:
         if not self.tree.is_flat:
-            print(f"MTA is measured on {len(self.cuts)} {'seeded' if self.dataset.cuts is None else 'published'} cuts")
+            say(f"MTA is measured on {len(self.cuts)} {'seeded' if self.dataset.cuts is None else 'published'} cuts")
         evaluator = Evaluator(self.tree, self.cuts, self.test_loader.batch_size, self.test_loader.workers)
         zero_shot = zero_shot_baseline(self.model, self.cfg.DATASET.NAME)
         return evaluator.evaluate(self.model, [item.impath for item in items], self._targets(items), zero_shot)

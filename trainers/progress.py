@@ -10,6 +10,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from protect.console import say
+
 
 class Progress:
     def __init__(self, first_step: int, total_steps: int, board_folder: Path | None, as_bar: bool) -> None:
@@ -61,7 +63,7 @@ class Progress:
             digits = 3 if name in ("time", "data") else 4
             parts.append(f"{name} {values[-1]:.{digits}f} ({sum(values) / len(values):.{digits}f})")
         pace = (time.perf_counter() - self._started) / (steps_done - self._first_step)
-        print(*parts, f"lr {rate:.4e} eta {timedelta(seconds=int(pace * (self._total_steps - steps_done)))}")
+        say(*parts, f"lr {rate:.4e} eta {timedelta(seconds=int(pace * (self._total_steps - steps_done)))}")
         self.plot("train", {name: values[-1] for name, values in self._this_epoch.items()} | {"lr": rate}, steps_done)
 
     def plot(self, group: str, values: Mapping[str, float], step: int) -> None:

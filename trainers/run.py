@@ -17,12 +17,13 @@ from typing import Any, TextIO
 import torch
 from yacs.config import CfgNode
 
+from protect.atomic import PARTIAL_PREFIX, write_files
+from protect.classifier.saved_model import DESCRIPTION_FILE
 from protect.configs.defaults import INCIDENTAL
 from protect.configs.merge import flatten, read_settings
+from protect.console import is_aside
 from protect.datasets.base import DatasetBase
-from protect.datasets.downloads import PARTIAL_PREFIX
 from protect.trainers import distributed
-from protect.trainers.saved_model import DESCRIPTION_FILE, write_files
 
 CONFIG_FILE, LOG_FILE, SHOTS_FILE = "config.yaml", "log.txt", "shots.csv"
 METRICS_FILE, CHECKPOINT_FILE = "metrics.json", "checkpoint.pt"
@@ -103,6 +104,9 @@ class RunFolder:
     @contextmanager
     def logging(self) -> Iterator[None]:
         """Copy standard output to the log."""
+        if is_aside():
+            yield
+            return
         if not distributed.is_writer():
             with redirect_stdout(_Tee()):
                 yield

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from protect.trainers.saved_model import assign_tensors, learned_tensors
+from protect.classifier.saved_model import assign_tensors, learned_tensors
 
 
 class TrainingState:

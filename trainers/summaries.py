@@ -8,6 +8,7 @@ import torch
 from torch import nn
 from yacs.config import CfgNode
 
+from protect.console import say
 from protect.datasets.base import DatasetBase
 from protect.encoders.backbone import Backbone
 from protect.hierarchy.metrics import Outcomes, macro_f1
@@ -18,38 +19,38 @@ def print_plan(cfg: CfgNode, backbone: Backbone, dataset: DatasetBase, models: n
     shots, train = cfg.DATASET.NUM_SHOTS, dataset.train_x
     learned = sum(parameter.numel() for parameter in models.parameters() if parameter.requires_grad)
     precision = str(backbone.dtype).removeprefix("torch.")
-    print(f"{cfg.TRAINER.NAME} on {backbone.name} ({precision}, {backbone.device}), seed {cfg.SEED}")
+    say(f"{cfg.TRAINER.NAME} on {backbone.name} ({precision}, {backbone.device}), seed {cfg.SEED}")
     sizes = {"training images": len(train), "classes": dataset.num_classes, "learnable parameters": learned}
-    print(", ".join(f"{size:,} {name}" for name, size in sizes.items() if size))
+    say(", ".join(f"{size:,} {name}" for name, size in sizes.items() if size))
     counts = Counter(item.label for item in train)
     if short := [f"{name} has {counts[label]}" for label, name in dataset.lab2cname.items() if counts[label] < shots]:
-        print(f"{len(short)} classes train on fewer than the {shots} shots asked for: {', '.join(short[:10])}")
+        say(f"{len(short)} classes train on fewer than the {shots} shots asked for: {', '.join(short[:10])}")
 
 
 def print_result(outcomes: Outcomes, metrics: Mapping[str, Any]) -> None:
     """The first six lines are upstream's, which its `parse_test_res.py` reads."""
     accuracy = metrics["leaf_accuracy"]
-    print("=> result")
-    print(f"* total: {len(outcomes.target):,}")
-    print(f"* correct: {int((outcomes.predicted == outcomes.target).sum()):,}")
-    print(f"* accuracy: {accuracy:.1f}%")
-    print(f"* error: {100 - accuracy:.1f}%")
-    print(f"* macro_f1: {macro_f1(outcomes.target, outcomes.predicted):.1f}%")
+    say("=> result")
+    say(f"* total: {len(outcomes.target):,}")
+    say(f"* correct: {int((outcomes.predicted == outcomes.target).sum()):,}")
+    say(f"* accuracy: {accuracy:.1f}%")
+    say(f"* error: {100 - accuracy:.1f}%")
+    say(f"* macro_f1: {macro_f1(outcomes.target, outcomes.predicted):.1f}%")
     for scoring in ("by_name", "by_tree"):
         for name, value in metrics.get(scoring, {}).items():
-            print(f"* {name}_{scoring}: {value:.2f}%")
+            say(f"* {name}_{scoring}: {value:.2f}%")
     if zero_shot := metrics.get("zero_shot"):
         verdict = "The tuned model is BELOW zero-shot CLIP, which" if metrics["below_zero_shot"] else "Zero-shot CLIP"
-        print(f"{verdict} has a leaf accuracy of {zero_shot['leaf_accuracy']:.1f}% on {zero_shot['images']:,} images")
+        say(f"{verdict} has a leaf accuracy of {zero_shot['leaf_accuracy']:.1f}% on {zero_shot['images']:,} images")
 
 
 def print_classes(outcomes: Outcomes, tree: Tree) -> None:
-    print("=> per-class result")
+    say("=> per-class result")
     for label, leaf in enumerate(tree.leaf_nodes):
         if len(answers := outcomes.predicted[outcomes.target == leaf]):
             correct = int((answers == leaf).sum())
             counts = f"total: {len(answers):,}\tcorrect: {correct:,}\tacc: {100 * correct / len(answers):.1f}%"
-            print(f"* class: {label} ({tree.texts[leaf]})\t{counts}")
+            say(f"* class: {label} ({tree.texts[leaf]})\t{counts}")
 
 
 def confusion_matrix(outcomes: Outcomes, tree: Tree) -> torch.Tensor:

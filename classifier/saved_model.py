@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import safetensors.torch
 from torch import Tensor, nn
 
-from protect.datasets.downloads import appearing
+from protect.atomic import write_files
 from protect.hierarchy.calibration import Calibration
 from protect.hierarchy.tree import Tree
 
@@ -21,17 +20,6 @@ if TYPE_CHECKING:  # `protect tree show` reads models without loading open_clip
 FORMAT_VERSION = 1
 DESCRIPTION_FILE, TENSOR_FILE = "model.json", "model.safetensors"
 NAME_KEYS = ("TRAINER.NAME", "MODEL.BACKBONE.NAME")
-
-
-def write_files(contents: Mapping[Path, bytes | str]) -> None:
-    """No file is replaced until all are written, so a full disk leaves them as they were."""
-    try:
-        with ExitStack() as stack:
-            for path, content in contents.items():
-                encoded = content if isinstance(content, bytes) else content.encode(errors="surrogateescape")
-                stack.enter_context(appearing(path)).write_bytes(encoded)
-    except OSError as error:
-        raise OSError(f"Cannot write {path}: {error.strerror}. Whatever it held before is intact.") from error
 
 
 @dataclass

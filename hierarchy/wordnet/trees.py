@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from protect.hierarchy.building import TreeBuilder
-from protect.hierarchy.senses import Choice, Synset, choose_senses, parents_of, steps_up
-from protect.hierarchy.tables import column_key, read_rows, table_bytes
+from protect.hierarchy.files.cells import column_key, read_rows, table_bytes
 from protect.hierarchy.tree import ROOT, Tree, name_key, suggestion
+from protect.hierarchy.wordnet.senses import Choice, Synset, choose_senses, parents_of, steps_up
 
 WORDNET = "wordnet"
 WNID = re.compile(r"n\d{8}")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from protect.hierarchy.building import Link, TreeBuilder
-from protect.hierarchy.tables import Row, column_key
+from protect.hierarchy.files.cells import Row, column_key
 from protect.hierarchy.tree import name_key
 
 PARENT = re.compile(r"(parent|broader|superclass|hypernym)(name|id|code|node|class|category|label)?")

@@ -8,9 +8,9 @@ from pathlib import Path
 import yaml
 
 from protect.hierarchy.building import TreeBuilder
-from protect.hierarchy.nested import read_nested, to_nested
-from protect.hierarchy.tables import is_comment, read_rows, read_text, table_bytes
-from protect.hierarchy.tabular import read_table, split_path
+from protect.hierarchy.files.cells import is_comment, read_rows, read_text, table_bytes
+from protect.hierarchy.files.nested import read_nested, to_nested
+from protect.hierarchy.files.tree_tables import read_table, split_path
 from protect.hierarchy.tree import ROOT, Tree
 
 TEXT_SEPARATOR = " | "

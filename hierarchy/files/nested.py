@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from protect.hierarchy.building import MAX_DEPTH, MAX_NODES, Link, TreeBuilder
-from protect.hierarchy.tables import read_text
+from protect.hierarchy.files.cells import read_text
 from protect.hierarchy.tree import ROOT, Tree, name_key
 
 

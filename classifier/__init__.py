@@ -1,0 +1,1 @@
+"""What `fit` builds: pictures → tower → features → head → leaf logits → calibration → answer."""

@@ -1,0 +1,1 @@
+"""Trees over class names, from WordNet."""

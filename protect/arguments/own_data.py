@@ -1,0 +1,65 @@
+"""The arguments of the commands for a user's own images."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+from typing import Any
+
+from protect.arguments.common import add_force, add_plugin, positive
+
+IMAGES_HELP = "a folder of class folders, nested or flat, or a CSV list of path and label"
+
+
+def _add_settings(parser: ArgumentParser) -> None:
+    parser.add_argument("--trainer", metavar="NAME")
+    parser.add_argument("--backbone", metavar="NAME")
+    parser.add_argument("--set", nargs=2, action="append", default=[], metavar=("KEY", "VALUE"), help="a config key")
+    add_plugin(parser)
+
+
+def _add_model(parser: ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, help="a saved model, a run's folder, or an upstream checkpoint")
+    parser.add_argument("--tree", metavar="FILE", help="another tree than the model's own")
+    _add_settings(parser)
+
+
+def add_commands(add: Any) -> None:
+    demo = add("demo", "demo:run", "train on emoji and compare with zero-shot CLIP, in a minute or two")
+    demo.add_argument("--backbone", metavar="NAME")
+
+    fit = add("fit", "commands:fit", "train a classifier on your own images")
+    fit.add_argument("images", nargs="?", help=f"{IMAGES_HELP}; without any, the model is zero-shot")
+    fit.add_argument("--out", required=True, type=Path, metavar="MODEL", help="the folder to save the model in")
+    fit.add_argument("--tree", metavar="FILE|wordnet", help="the taxonomy, if the folders are not it")
+    fit.add_argument("--shots", type=positive, metavar="K", help="train on at most K images a class")
+    fit.add_argument("--preset", choices=("fast", "best"), default="fast")
+    fit.add_argument("--seed", type=int, default=1)
+    _add_settings(fit)
+    add_force(fit)
+
+    predict = add("predict", "commands:predict", "label images")
+    _add_model(predict)
+    predict.add_argument("images", nargs="+", help="image files, or folders to search")
+    among = predict.add_mutually_exclusive_group()
+    among.add_argument("--labels", nargs="+", metavar="LABEL", help="choose among these, of any granularity")
+    among.add_argument("--depth", type=positive, metavar="N", help="answer at this level; the top one is 1")
+    among.add_argument("--under", metavar="NODE", help="choose among this node's leaves")
+    predict.add_argument("--accuracy", type=float, help="answer as finely as this accuracy allows, such as 0.95")
+    predict.add_argument("--top", type=positive, default=1, metavar="K", help="list K labels an image")
+    predict.add_argument("--format", choices=("table", "csv", "jsonl"), default="table")
+
+    evaluate = add("evaluate", "commands:evaluate", "measure a model on labelled images")
+    _add_model(evaluate)
+    evaluate.add_argument("images", help=IMAGES_HELP)
+    evaluate.add_argument("--json", action="store_true", help="print every figure as JSON")
+    evaluate.add_argument("--report", type=Path, metavar="FILE.html", help="also write a page to explore")
+
+    calibrate = add(
+        "calibrate", "commands:calibrate", "calibrate a model on labelled images that it was not trained on"
+    )
+    _add_model(calibrate)
+    calibrate.add_argument("images", help=IMAGES_HELP)
+    calibrate.add_argument("--out", required=True, type=Path, metavar="MODEL", help="the folder to save the model in")
+    add_force(calibrate)
+
+    cache = add("cache", "commands:cache", "list or clear the cached image features")
+    cache.add_argument("action", choices=("list", "clear"))
