@@ -23,6 +23,7 @@ class Datum:
     domain: int = 0
     classname: str = ""
     node: int | None = None  # for an image labelled only with an inner node
+    group: str = ""  # shared by the photos of one burst or visit
 
 
 class DatasetBase:

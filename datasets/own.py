@@ -9,6 +9,7 @@ from typing import NamedTuple
 from protect.datasets.base import INNER_LABEL, Datum, is_hidden, is_image
 from protect.hierarchy.building import TreeBuilder
 from protect.hierarchy.files.cells import Row, column_key, read_rows
+from protect.hierarchy.reading import Reading
 from protect.hierarchy.tree import PATH_SEPARATOR, Tree, name_key
 
 LABEL_HEADINGS = ("label", "labels", "class", "classname", "category", "species", "taxon", "name")
@@ -19,6 +20,7 @@ class Labelled(NamedTuple):
     path: str
     names: tuple[str, ...]  # its folders, or the parts of its label
     place: str  # for error messages
+    group: str = ""  # shared by the photos of one burst or visit
 
 
 def walk_images(folder: str, _above: frozenset[str] = frozenset()) -> Iterator[str]:
@@ -34,7 +36,7 @@ def walk_images(folder: str, _above: frozenset[str] = frozenset()) -> Iterator[s
             yield entry.path
 
 
-def read_labelled(source: str | os.PathLike[str]) -> list[Labelled]:
+def read_labelled(source: str | os.PathLike[str], reading: Reading | None = None) -> list[Labelled]:
     path = Path(source)
     if not path.exists():
         raise FileNotFoundError(f"There is no folder or list of images at {path}.")
@@ -101,6 +103,14 @@ def _label_column(header: Row | None, rows: Sequence[Row], path_column: int) -> 
     return chosen[0]
 
 
+def understood(labelled: Sequence[Labelled] = (), tree: Tree | None = None) -> str:
+    """One line on how the images and the tree were read."""
+    parts = [f"{len(labelled):,} images in {len({image.names for image in labelled}):,} classes"] if labelled else []
+    if tree is not None:
+        parts.append(f"{len(tree.leaf_nodes):,} leaves, {len(tree) - 1:,} nodes, {tree.height} levels")
+    return "; ".join(parts)
+
+
 def tree_of_labels(images: Sequence[Labelled]) -> Tree:
     builder = TreeBuilder()
     for names, place in sorted({image.names: image.place for image in images}.items()):
@@ -108,7 +118,7 @@ def tree_of_labels(images: Sequence[Labelled]) -> Tree:
     return builder.build()
 
 
-def place_in_tree(images: Sequence[Labelled], tree: Tree) -> list[Datum]:
+def place_in_tree(images: Sequence[Labelled], tree: Tree, reading: Reading | None = None) -> list[Datum]:
     """In order of node and then path, so that neither a list's order nor a disk's decides the shots."""
     label_of = {leaf: label for label, leaf in enumerate(tree.leaf_nodes)}
     nodes: dict[tuple[str, ...], int] = {}

@@ -11,13 +11,14 @@ from protect.hierarchy.building import TreeBuilder
 from protect.hierarchy.files.cells import is_comment, read_rows, read_text, table_bytes
 from protect.hierarchy.files.nested import read_nested, to_nested
 from protect.hierarchy.files.tree_tables import read_table, split_path
+from protect.hierarchy.reading import Reading
 from protect.hierarchy.tree import ROOT, Tree
 
 TEXT_SEPARATOR = " | "
 TABLES, NESTED = (".csv", ".tsv", ".xlsx"), (".json", ".yaml", ".yml")
 
 
-def read_tree(path: str | Path) -> Tree:
+def read_tree(path: str | Path, reading: Reading | None = None) -> Tree:
     path, builder = Path(path), TreeBuilder()
     suffix = path.suffix.lower()
     if suffix in (".xls", ".ods", ".numbers"):
