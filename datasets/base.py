@@ -1,18 +1,16 @@
 """What a dataset is: lists of labelled image files, and the tree over their classes."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor
 
+from protect.hierarchy.files.vocabulary import IMAGE_FILE
 from protect.hierarchy.tree import Tree
 
-# Pillow cannot read HEIC, but such a photo has to be reported rather than passed over.
-IMAGE_FILE = re.compile(r"\.(jpe?g|jpe|jfif|png|webp|tiff?|bmp|gif|avif|hei[cf])$", re.IGNORECASE)
 INNER_LABEL = -1
 
 
@@ -24,6 +22,15 @@ class Datum:
     classname: str = ""
     node: int | None = None  # for an image labelled only with an inner node
     group: str = ""  # shared by the photos of one burst or visit
+
+
+class Labelled(NamedTuple):
+    """A user's image, before it has a place in a tree."""
+
+    path: str
+    names: tuple[str, ...]  # its folders, or the parts of its label
+    place: str  # for error messages
+    group: str = ""
 
 
 class DatasetBase:

@@ -1,7 +1,7 @@
 """Grow a tree from paths or from child-parent links, within stated limits."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from protect.hierarchy.tree import ROOT, ROOT_NAME, Tree, name_key
@@ -9,9 +9,10 @@ from protect.hierarchy.tree import ROOT, ROOT_NAME, Tree, name_key
 MAX_NODES = 500_000
 MAX_DEPTH = 100
 MAX_NAME_LENGTH = 300
+MAX_CHARACTERS = 50_000_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Link:
     """One row of a child-parent table. `child` and `parent` are ids; a top-level node has no parent."""
 
@@ -20,6 +21,7 @@ class Link:
     name: str
     text: str = ""
     place: str = ""
+    under: Sequence[str] = ()  # names above a node that has no parent
 
 
 class TreeBuilder:
@@ -29,10 +31,15 @@ class TreeBuilder:
         self._parents, self._names, self._depths = [ROOT], [ROOT_NAME], [0]
         self._texts: dict[int, str] = {}
         self._ids: dict[tuple[int, str], int] = {}
+        self._characters = 0
 
     @property
     def is_empty(self) -> bool:
         return len(self._parents) == 1
+
+    @property
+    def names(self) -> list[str]:
+        return self._names[1:]
 
     def add(self, parent: int, name: str, text: str = "", place: str = "") -> int:
         """The child of `parent` with this name, made if it is new."""
@@ -46,6 +53,9 @@ class TreeBuilder:
         if key not in self._ids:
             if len(self._parents) >= MAX_NODES:
                 raise ValueError(f"{where}the tree has more than {MAX_NODES:,} nodes.")
+            self._characters += len(name) + len(text)
+            if self._characters > MAX_CHARACTERS:
+                raise ValueError(f"{where}the tree's names and texts have more than {MAX_CHARACTERS:,} characters.")
             if self._depths[parent] >= MAX_DEPTH:
                 raise ValueError(f"{where}{name!r} lies more than {MAX_DEPTH} levels deep.")
             self._ids[key] = len(self._parents)
@@ -67,6 +77,10 @@ class TreeBuilder:
         by_id: dict[str, Link] = {}
         for link in links:
             first = by_id.setdefault(name_key(link.child), link)
+            if len(by_id) > MAX_NODES:
+                raise ValueError(f"{link.place}: the tree has more than {MAX_NODES:,} nodes.")
+            if name_key(first.name) != name_key(link.name):
+                raise ValueError(f"{link.place}: {link.name!r} has the same id as {first.name!r}, {link.child}.")
             if name_key(first.parent) != name_key(link.parent):
                 raise ValueError(
                     f"{link.place}: {link.name!r} has a second parent, {link.parent!r}, after {first.parent!r}. "
@@ -83,7 +97,12 @@ class TreeBuilder:
                 chain[key] = step = by_id.get(key) or Link(step.parent, "", step.parent, place=step.place)
                 key = name_key(step.parent)
             for child, step in reversed(chain.items()):
-                nodes[child] = self.add(nodes[name_key(step.parent)], step.name, step.text, step.place)
+                parent = self.add_path(step.under, place=step.place) if step.under else nodes[name_key(step.parent)]
+                nodes[child] = self.add(parent, step.name, step.text, step.place)
+
+    def rename(self, new_names: Mapping[str, str]) -> None:
+        """For when all nodes have been added, under their ids."""
+        self._names[1:] = [new_names.get(name, name) for name in self.names]
 
     def build(self) -> Tree:
         parents, names, texts = self._parents, self._names, self._prompt_texts()

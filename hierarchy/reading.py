@@ -33,3 +33,11 @@ class Reading:
         object.__setattr__(self, "ranks", (self.ranks,) if isinstance(self.ranks, str) else tuple(self.ranks))
         if self.ranks and (self.parent or self.children):
             raise ValueError("A tree is given either by ranks or by a parent or children field, not by both.")
+
+    @property
+    def tree_fields(self) -> list[str]:
+        return [field for field in (self.id, self.parent, self.children, self.name, self.text, *self.ranks) if field]
+
+    @property
+    def fields(self) -> list[str]:
+        return self.tree_fields + [field for field in (self.path, self.label, self.group) if field]

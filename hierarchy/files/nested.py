@@ -1,118 +1,152 @@
-"""Trees kept as nested JSON or YAML."""
+"""Flatten a JSON or YAML document into records, telling keys that are names from keys that are fields."""
 
-import json
+import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import yaml
+from protect.hierarchy.files.cells import check_shape, column_key, tidy_rows
+from protect.hierarchy.files.documents import MAX_NESTING, read_document, too_deep
+from protect.hierarchy.files.records import ITEM_END, Field, Records, find_header, records_of
+from protect.hierarchy.files.vocabulary import CHILDREN
+from protect.hierarchy.reading import Reading
 
-from protect.hierarchy.building import MAX_DEPTH, MAX_NODES, Link, TreeBuilder
-from protect.hierarchy.files.cells import read_text
-from protect.hierarchy.tree import ROOT, Tree, name_key
-
-
-class Entry(NamedTuple):
-    """An item of a list (with no key) or of a mapping. Scalars stay text, so `no` and `1.10` are names."""
-
-    key: str | None
-    value: "str | list[Entry]"
-    place: str
+KEY = "(key)"  # the field of a name or id that stands as a mapping's key, or bare in a list
+LISTED = "(children)"  # the field of the bare names or ids under a record
+WRAPPER = re.compile(r"categories|children|classes|classnames|data|id2label|items|labels|names|nodes|results|taxa")
+TELLING_FIELD = re.compile(r"id|name|labelname|label|title|text|prompt|version|description")
 
 
-def read_nested(path: Path, builder: TreeBuilder) -> None:
-    text = read_text(path)
-    try:
-        if path.suffix.lower() == ".json":
-            top = _from_json(json.loads(text, object_pairs_hook=tuple, parse_int=str, parse_float=str), path.name)
-        else:
-            top = _from_yaml(yaml.compose(text, yaml.SafeLoader), path.name, iter(range(len(text) + MAX_NODES)))
-    except (json.JSONDecodeError, yaml.YAMLError) as error:
-        raise ValueError(f"{path} cannot be parsed: {error}") from error
-    except RecursionError as error:
-        raise ValueError(f"{path} contains itself, or is nested more than {MAX_DEPTH} levels deep.") from error
-
-    entries = top if isinstance(top, list) else [Entry(None, top, path.name)]
-    records = [_fields(entry.value) for entry in entries if isinstance(entry.value, list)]
-    if records and len(records) == len(entries) and all({"name", "parent"} <= set(record) for record in records):
-        builder.add_links(map(_link, records, entries))
-    elif _is_parent_map(entries):
-        builder.add_links(
-            Link(entry.key or "", str(entry.value), entry.key or "", "", entry.place) for entry in entries
-        )
-    else:
-        _add(entries, ROOT, builder)
+def read_nested(path: Path, reading: Reading) -> Records:
+    document = _unwrapped(read_document(path), reading)
+    flattener = _Flattener(path, document, reading)
+    if isinstance(document, list) and document and all(_is_row(item) for item in document):
+        rows = tidy_rows(path, ((number, list(map(_text, item))) for number, item in enumerate(document, 1)))
+        return Records(path, records_of(rows, find_header(rows, reading.fields)).fields)
+    if isinstance(document, dict) and any(document.values()) and not flattener.is_record(document):
+        if all(map(_is_scalar, document.values())):
+            return _keyed_rows(path, {key: [value] for key, value in document.items()})
+        widths = {len(value) if _is_row(value) else 0 for value in document.values()}
+        if all(map(str.isdigit, document)) and len(widths) == 1 and 0 not in widths:
+            return _keyed_rows(path, document)
+    return flattener.records()
 
 
-def _from_json(value: Any, place: str) -> str | list[Entry]:
-    if isinstance(value, tuple):
-        return [Entry(key, _from_json(item, place), place) for key, item in value]
+def _is_scalar(value: Any) -> bool:
+    return not isinstance(value, list | dict)
+
+
+def _is_row(value: Any) -> bool:
+    return isinstance(value, list) and all(map(_is_scalar, value))
+
+
+def _text(value: Any) -> str:
     if isinstance(value, list):
-        return [Entry(None, _from_json(item, place), place) for item in value]
-    return "" if value is None else str(value)
+        return "".join((_text(item) if _is_scalar(item) else "…") + ITEM_END for item in value)
+    if isinstance(value, dict):
+        return "…" + ITEM_END if value else ""
+    return "" if value is None else str(value).strip()
 
 
-def _from_yaml(node: yaml.Node | None, file: str, budget: Iterator[int]) -> str | list[Entry]:
-    if next(budget, None) is None:  # aliases can make a short file enormous
-        raise ValueError(f"{file} has more than {MAX_NODES:,} nodes.")
-    if isinstance(node, yaml.CollectionNode):
-        pairs = node.value if isinstance(node, yaml.MappingNode) else [(None, item) for item in node.value]
-        return [
-            Entry(
-                key and str(key.value),
-                _from_yaml(item, file, budget),
-                f"{file}, line {(key or item).start_mark.line + 1}",
-            )
-            for key, item in pairs
-        ]
-    return "" if node is None or node.tag.endswith(":null") else node.value
+def _keyed_rows(path: Path, rows: dict[str, list[Any]]) -> Records:
+    columns = [list(rows), *([_text(value) for value in column] for column in zip(*rows.values(), strict=True))]
+    check_shape(path, len(rows), len(columns))
+    return Records(path, [Field(number, "", values) for number, values in enumerate(columns, 1)])
 
 
-def _fields(entries: list[Entry]) -> dict[str, Any]:
-    return {name_key(entry.key): entry.value for entry in entries if entry.key}
+def _unwrapped(document: Any, reading: Reading) -> Any:
+    """The content of `{"version": 2, "categories": [...]}`. A node that has a name is no wrapper."""
+    if not isinstance(document, dict):
+        return document
+    scalars = {column_key(key) for key, value in document.items() if value and _is_scalar(value)}
+    inner = {column_key(key): value for key, value in document.items() if value and not _is_scalar(value)}
+    if column_key(reading.name or "name") in scalars:
+        return document
+    if reading.children:
+        return inner.get(column_key(reading.children), document)
+    return next(iter(inner.values())) if len(inner) == 1 and WRAPPER.fullmatch(next(iter(inner))) else document
 
 
-def _link(record: dict[str, Any], entry: Entry) -> Link:
-    name = str(record["name"])
-    return Link(str(record.get("id", name)), str(record["parent"]), name, str(record.get("text", "")), entry.place)
+class _Flattener:
+    def __init__(self, path: Path, document: Any, reading: Reading) -> None:
+        self._path, self._document = path, document
+        self._children = re.compile(column_key(reading.children)) if reading.children else CHILDREN
+        # A key that holds a single value in most mappings is a field, whatever it is called.
+        mappings = list(self._mappings(document, 0))
+        uses = Counter(key for mapping in mappings for key, value in mapping.items() if value and _is_scalar(value))
+        self._field_keys = {key for key, count in uses.items() if count > 1 and 2 * count > len(mappings)}
+        self._named = {column_key(field) for field in reading.fields}
+        self._rows: list[dict[str, Any]] = []
+        self._nesting: list[int | None] = []
 
+    def _mappings(self, value: Any, depth: int) -> Iterator[dict[str, Any]]:
+        if depth > MAX_NESTING:
+            raise too_deep(self._path)
+        if isinstance(value, dict):
+            yield value
+        for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+            if not _is_scalar(item):
+                yield from self._mappings(item, depth + 1)
 
-def _is_parent_map(entries: list[Entry]) -> bool:
-    """`{dog: animal, cat: animal}` maps children to parents, where nesting would read it the other way."""
-    if not all(entry.key and isinstance(entry.value, str) for entry in entries) or "name" in _fields(entries):
-        return False
-    values = [name_key(str(entry.value)) for entry in entries if entry.value]
-    if values and len(set(values)) == len(values) and not set(values) & set(_fields(entries)):
-        raise ValueError(
-            f"{entries[0].place}: cannot tell which of {entries[0].key!r} and {entries[0].value!r} is the parent. "
-            "Put children in a list: `parent: [child]`."
-        )
-    return bool(values)
+    def is_record(self, value: Any) -> bool:
+        if not isinstance(value, dict):
+            return False
+        keys = [key for key, item in value.items() if item and _is_scalar(item)]
+        is_telling = any(TELLING_FIELD.fullmatch(key) or key in self._named for key in map(column_key, keys))
+        return is_telling or not self._field_keys.isdisjoint(keys)
 
+    def records(self) -> Records:
+        self._add(self._document, None)
+        if self._is_adjacency():
+            self._list_children()
+        headings: dict[str, str] = {}
+        for row in self._rows:
+            for key in row:
+                headings.setdefault(key.casefold(), key)
+        check_shape(self._path, len(self._rows), len(headings))
+        columns = {key: [""] * len(self._rows) for key in headings}
+        for index, row in enumerate(self._rows):
+            for key, value in row.items():
+                columns[key.casefold()][index] = _text(value)
+        fields = [Field(number, headings[key], columns[key]) for number, key in enumerate(headings, 1)]
+        is_nested = any(above is not None for above in self._nesting)
+        return Records(self._path, fields, nesting=self._nesting if is_nested else ())
 
-def _add(entries: str | list[Entry], parent: int, builder: TreeBuilder, place: str = "") -> None:
-    if isinstance(entries, str):
-        if entries.strip():
-            builder.add(parent, entries, place=place)
-        return
-    fields = _fields(entries)
-    if isinstance(name := fields.get("name"), str) and name:
-        node = builder.add(parent, name, str(fields.get("text") or fields.get("prompt") or ""), entries[0].place)
-        if stray := [key for key, value in fields.items() if isinstance(value, list) and value and key != "children"]:
-            raise ValueError(
-                f"{entries[0].place}: {name!r} has a list under {stray[0]!r}. Children go under `children`."
-            )
-        _add(fields.get("children", ""), node, builder, entries[0].place)
-        return
-    for entry in entries:
-        node = parent if entry.key is None else builder.add(parent, entry.key, place=entry.place)
-        _add(entry.value, node, builder, entry.place)
+    def _add(self, value: Any, above: int | None) -> None:
+        if isinstance(value, list):
+            for item in value:
+                self._add(item, above)
+        elif self.is_record(value):
+            self._add_record(value, above)
+        elif isinstance(value, dict):
+            for key, item in value.items():
+                if self.is_record(item):
+                    self._add_record({KEY: key} | item, above)
+                else:
+                    self._add(item, self._add_row({KEY: key}, above))
+        elif _text(value):
+            self._add_row({KEY: value}, above)
 
+    def _add_record(self, record: dict[str, Any], above: int | None) -> None:
+        keys = [key for key in record if self._children.fullmatch(column_key(key))]
+        row = {key: value for key, value in record.items() if key not in keys} if keys else record
+        self._add([record[key] for key in keys], self._add_row(row, above))
 
-def to_nested(tree: Tree, own_texts: dict[int, str], node: int = ROOT) -> list[dict[str, Any]]:
-    return [
-        {"name": tree.names[child]}
-        | ({"text": own_texts[child]} if child in own_texts else {})
-        | ({"children": to_nested(tree, own_texts, child)} if tree.children_of[child] else {})
-        for child in tree.children_of[node]
-    ]
+    def _add_row(self, row: dict[str, Any], above: int | None) -> int:
+        self._rows.append(row)
+        self._nesting.append(above)
+        check_shape(self._path, len(self._rows), 1)
+        return len(self._rows) - 1
+
+    def _is_adjacency(self) -> bool:
+        """Whether the only nesting is of bare words in the top records, which may then refer to each other."""
+        nested = [(row, above) for row, above in zip(self._rows, self._nesting, strict=True) if above is not None]
+        return bool(nested) and all(list(row) == [KEY] and self._nesting[above] is None for row, above in nested)
+
+    def _list_children(self) -> None:
+        for row, above in zip(self._rows, self._nesting, strict=True):
+            if above is not None:
+                self._rows[above].setdefault(LISTED, []).append(row[KEY])
+        self._rows = [row for row, above in zip(self._rows, self._nesting, strict=True) if above is None]
+        self._nesting = []

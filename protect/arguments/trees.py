@@ -4,12 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from protect.arguments.common import add_force, positive
+from protect.arguments.reading import add_reading_options
 
 
 def add_commands(add: Any) -> None:
     tree = add("tree", None, "show, build or convert a taxonomy").add_subparsers(required=True, metavar="ACTION")
     show = add("show", "tree_commands:show", "draw a tree", tree)
-    show.add_argument("source", help="a tree file, nested image folders or a saved model")
+    show.add_argument("source", help="a tree file, nested image folders, a list of images or a saved model")
     show.add_argument("--depth", type=positive, metavar="N")
     build = add("build", "tree_commands:build", "make a tree over class names or wnids with WordNet", tree)
     build.add_argument("source", nargs="?", help="a folder of class folders, or a file with a class a line")
@@ -22,3 +23,5 @@ def add_commands(add: Any) -> None:
     convert.add_argument("source")
     convert.add_argument("out", type=Path, help="ends in .txt, .csv, .tsv, .xlsx, .json or .yaml")
     add_force(convert)
+    for command in (show, build, convert):
+        add_reading_options(command, skipping=False)
