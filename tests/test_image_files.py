@@ -1,14 +1,17 @@
 """Pictures as people have them."""
 
 import io
+import pickle
 import random
+import struct
+import zlib
 
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from protect.encoders.image_files import UnreadableImageError, open_picture
-from tests.support import picture
+from protect.encoders.image_files import UnreadableImageError, open_picture, read_bytes
+from tests.support import FIXTURES, picture
 
 
 @pytest.mark.parametrize(
@@ -73,3 +76,77 @@ def test_unreadable_and_outsized_images_are_named(tmp_path):
     for name in ("cut.jpg", "text.png", "sliver.png", "vast.png", "absent.png"):
         with pytest.raises(UnreadableImageError, match=name):
             open_picture(tmp_path / name)
+
+
+def test_heic_is_read_upright_and_pillow_is_left_as_it_was():
+    image = open_picture(FIXTURES / "turned.heic")  # red beside blue, to be turned clockwise
+    assert image.size == (64, 96)
+    assert image.getpixel((32, 10)) == pytest.approx((220, 30, 30), abs=8)
+    assert "HEIF" not in Image.OPEN
+    with pytest.raises(UnreadableImageError, match="cut.heic"):
+        open_picture("cut.heic", content=(FIXTURES / "turned.heic").read_bytes()[:-40])
+
+
+RAMP = np.tile(np.linspace(0, 1, 64), (8, 1))
+
+
+@pytest.mark.parametrize(
+    "pixels",
+    [
+        (RAMP * 4095).astype(np.uint16),
+        (RAMP * 65535).astype(np.uint16),
+        (RAMP * 900 + 29_000).astype(np.uint16),
+        (RAMP * 255).astype(np.int32),
+        (RAMP * 2e9).astype(np.int32),
+        (RAMP * 3000 - 1000).astype(np.int32),
+        (RAMP * 1.5).astype(np.float32),
+        (RAMP * 1e-4).astype(np.float32),
+        (RAMP * 30 + 280).astype(np.float32),
+        np.where(RAMP == 0, np.nan, RAMP).astype(np.float32),
+    ],
+)
+def test_deep_tiffs_keep_their_contrast(tmp_path, pixels):
+    Image.fromarray(pixels).save(tmp_path / "deep.tif")
+    assert np.asarray(open_picture(tmp_path / "deep.tif"))[..., 0] == pytest.approx(RAMP * 255, abs=1)
+
+
+def colour_tiff(pixels, order, deflated):
+    """Pillow cannot write 16-bit colour."""
+    data = pixels.astype(f"{order}u2").tobytes()
+    data = zlib.compress(data) if deflated else data
+    tags = {256: 64, 257: 8, 258: 16, 259: 8 if deflated else 1, 262: 2, 273: 122, 277: 3, 278: 8, 279: len(data)}
+    entries = b"".join(struct.pack(f"{order}HHIHxx", tag, 3, 1, value) for tag, value in tags.items())
+    return (b"II" if order == "<" else b"MM") + struct.pack(f"{order}HIH", 42, 8, 9) + entries + bytes(4) + data
+
+
+@pytest.mark.parametrize("white", [4095, 65535])
+@pytest.mark.parametrize("deflated", [False, True])
+@pytest.mark.parametrize("order", "<>")
+def test_deep_colour_keeps_its_contrast(order, deflated, white):
+    colours = np.stack([RAMP, 1 - RAMP, RAMP / 2], -1)
+    image = open_picture(colour_tiff(colours * white, order, deflated))
+    assert np.asarray(image) == pytest.approx(colours * 255, abs=1)
+
+
+def test_bytes_and_open_files(tmp_path):
+    picture((9, 90, 200), 0).save(path := tmp_path / "a.png")
+    with path.open("rb") as file:
+        for source in (path.read_bytes(), io.BytesIO(path.read_bytes()), file, file):
+            assert np.array_equal(open_picture(source), open_picture(path))
+            assert read_bytes(source) == path.read_bytes()
+    with path.open() as text, pytest.raises(UnreadableImageError, match=r"a\.png.*'rb'"):
+        open_picture(text)
+
+
+def test_the_error_survives_pickling():
+    with pytest.raises(UnreadableImageError) as caught:
+        open_picture(b"no image")
+    again = pickle.loads(pickle.dumps(caught.value))
+    assert str(again) == "Cannot read the image in memory: it is in no known image format"
+
+
+def test_a_large_picture_is_reduced_and_looks_the_same():
+    large = Image.linear_gradient("L").resize((6001, 4501))
+    reduced = open_picture(large)
+    assert reduced.size == (3001, 2251)
+    assert np.array_equal(reduced.getchannel(0), large.reduce(2))
