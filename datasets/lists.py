@@ -62,10 +62,12 @@ def is_list(file: Path, reading: Reading) -> bool:
         records = _records(file, reading)
     except ValueError:
         return False  # reading it as a tree names the cause
-    paths = _image_fields(records)
-    if not paths or records.nesting or records.choices(None, PARENT):
+    if not len(records) or records.nesting or records.choices(None, PARENT):
         return False
-    return len(records.fields) <= 3 or os.path.isfile(_joined(file.parent, paths[0].values[0]))
+    if paths := _image_fields(records):
+        return len(records.fields) <= 3 or os.path.isfile(_joined(file.parent, paths[0].values[0]))
+    first = records.fields[0]
+    return len(records.fields) > 1 and first.key.endswith("id") and bool(_folder_option(records, first.values[0]))
 
 
 def _records(file: Path, reading: Reading) -> Records:
@@ -121,10 +123,10 @@ def _labels(records: Records, paths: Field, others: Sequence[Field], reading: Re
         return _folder_labels(records, paths)
 
     headed = ([field for field in others if heading.fullmatch(field.key)] for heading in LABEL_HEADINGS)
-    candidates = next(filter(None, headed), None)
-    if candidates is None and len(others) > 1 and all(f.heading and all_are(ONE_HOT, f.values) for f in others):
+    candidates = next(filter(None, headed), [])
+    if not candidates and len(others) > 1 and all(f.heading and all_are(ONE_HOT, f.values) for f in others):
         return _one_hot_labels(records, others)
-    candidates = candidates or others
+    candidates = candidates or list(others)
     label = candidates[0]
     if len(candidates) > 1 or TEXT.fullmatch(label.key) or label.key == "caption":
         worded = [field for field in candidates if field.has_words]
@@ -169,8 +171,10 @@ def _folder_labels(records: Records, paths: Field) -> list[tuple[str, ...]]:
     distinct = dict.fromkeys(folders)
     if len(distinct) == 1:
         raise ValueError(f"{records.file} has no labels, and its images are all in one folder.")
-    shared = min(len(os.path.commonprefix(list(distinct))), max(min(map(len, distinct)) - 1, 0))
-    classes = classes_of([names[shared:] for names in distinct], records.file.parent.joinpath(*folders[0][:shared]))
+    first, depth = folders[0], min(map(len, distinct))
+    shared = next((level for level in range(depth) if any(names[level] != first[level] for names in distinct)), depth)
+    shared = max(min(shared, depth - 1), 0)
+    classes = classes_of([names[shared:] for names in distinct], records.file.parent.joinpath(*first[:shared]))
     return [classes[names[shared:]] for names in folders]
 
 

@@ -44,7 +44,7 @@ def with_low_bytes(high: Image.Image, file: IO[bytes]) -> Image.Image:
         return high
     file.seek(0)
     low = TiffImagePlugin.TiffImageFile(file)
-    low.tile = [tile._replace(args=(OTHER_BYTE[tile.args[0]], *tile.args[1:])) for tile in low.tile]  # type: ignore[index, misc]
+    low.tile = [tile._replace(args=(OTHER_BYTE[tile.args[0]], *tile.args[1:])) for tile in low.tile]  # type: ignore[index]
     low.load()
     boxes = [(0, top, high.width, min(top + 256, high.height)) for top in range(0, high.height, 256)]
 

@@ -1,8 +1,10 @@
 """Read pictures as people have them, in bounded memory."""
 
+import ctypes
 import io
 import math
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -61,9 +63,17 @@ class _Budget:
         try:
             yield
         finally:
+            if pixels > REDUCED_PIXELS:
+                _return_freed_memory()
             with self._changed:
                 self._in_flight -= pixels
                 self._changed.notify()
+
+
+def _return_freed_memory() -> None:
+    """glibc keeps what a thread has freed for that thread, so each would go on holding its largest picture."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 _BUDGET, _LOADING = _Budget(), threading.Lock()
@@ -141,7 +151,8 @@ def _open(file: IO[bytes]) -> Image.Image:
         file.seek(4)
         if file.read(4) != b"ftyp":
             raise
-    from pi_heif import HeifImageFile  # not registered with Pillow, which would change the caller's `Image.open`
+    # Not registered with Pillow, which would change the caller's `Image.open`.
+    from pi_heif import HeifImageFile  # type: ignore[import-untyped]
 
     file.seek(0)
     return HeifImageFile(file)

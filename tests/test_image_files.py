@@ -83,7 +83,7 @@ def test_heic_is_read_upright_and_pillow_is_left_as_it_was():
     assert image.size == (64, 96)
     assert image.getpixel((32, 10)) == pytest.approx((220, 30, 30), abs=8)
     assert "HEIF" not in Image.OPEN
-    with pytest.raises(UnreadableImageError, match="cut.heic"):
+    with pytest.raises(UnreadableImageError, match=r"cut\.heic"):
         open_picture("cut.heic", content=(FIXTURES / "turned.heic").read_bytes()[:-40])
 
 

@@ -1,4 +1,5 @@
 import json
+import shlex
 
 import pytest
 from hypothesis import given, settings
@@ -8,6 +9,7 @@ from openpyxl import Workbook, load_workbook
 from protect.cli import main
 from protect.hierarchy.building import TreeBuilder, tree_from_paths
 from protect.hierarchy.files import read_tree, tree_bytes
+from protect.hierarchy.reading import Reading
 from protect.hierarchy.tree import name_key
 
 EXPECTED = {"animal > bird > owl", "animal > bird > águila", "animal > 猫", "vehicle > boeing 737"}
@@ -15,7 +17,40 @@ RANKS = [["animal", "bird", "owl"], ["animal", "bird", "Águila"], ["animal", "�
 LINKS = "bird,animal\nowl,bird\nÁguila,bird\n猫,animal\nBoeing 737,vehicle\n"
 ROWS = "".join(",".join(row) + "\n" for row in RANKS)
 NESTED = {"animal": {"bird": ["owl", "Águila"], "猫": None}, "vehicle": ["Boeing 737"]}
+NODES = [(1, "animal", None), (2, "bird", 1), (3, "owl", 2), (4, "Águila", 2), (5, "猫", 1), (6, "vehicle", None), (7, "Boeing 737", 6)]  # fmt: skip
+RECORDS = [{"id": id_, "name": name, "parent_id": parent, "colour": [1, 2]} for id_, name, parent in NODES]
+PATHS = ROWS.replace(",\n", "\n").replace(",", " > ").splitlines()
+
+
+def children_of(parent):
+    return [(id_, name) for id_, name, above in NODES if above == parent]
+
+
+def nested_records(name_field, children_field, parent=None):
+    return [
+        {name_field: name, children_field: nested_records(name_field, children_field, id_)}
+        for id_, name in children_of(parent)
+    ]
+
+
 FORMS = {
+    "rows.json": json.dumps(RECORDS),
+    "rows.jsonl": "\n\n".join(map(json.dumps, RECORDS)),
+    "wrapped.yaml": "version: 3\ncategories: " + json.dumps(RECORDS),
+    "keyed.json": json.dumps({f"k{id_}": {"name": name, "parent": up and f"k{up}"} for id_, name, up in NODES}),
+    "child_ids.json": json.dumps(
+        [{"id": id_, "name": name, "child_ids": [c for c, _ in children_of(id_)]} for id_, name, _ in NODES]
+    ),
+    "adjacency.yaml": "bird: [owl, Águila]\nanimal: [bird, 猫]\nvehicle: [Boeing 737]\n",
+    "pairs.json": json.dumps([line.split(",") for line in LINKS.splitlines()]),
+    "pandas.csv": ",id,parent_id,name\n"
+    + "".join(f"{i - 1},{i},{f'{up}.0' if up else ''},{n}\n" for i, n, up in NODES),
+    "own_ids.csv": "Ref,Parent,Name\n" + "".join(f"x{i},{f'x{up}' if up else ''},{n}\n" for i, n, up in NODES),
+    "dashed.txt": "".join(f"{17 * i + 3} - {path}\n" for i, path in enumerate(PATHS)),
+    "counted.txt": "".join(f"{path} {i}\n" for i, path in enumerate(PATHS)),
+    "numbered.csv": "".join(f"{17 * i + 3};{';'.join(row)}\n" for i, row in enumerate(RANKS)),
+    "keywords.txt": "[animal]\n\t{beast}\n\tbird\n\t\towl\n\t\tÁguila\n\t猫\nvehicle\n\tBoeing 737\n",
+    "drawn.txt": "animal\n├── bird\n│   ├── owl\n│   └── Águila\n└── 猫\nvehicle\n└── Boeing 737\n",
     "links.csv": "child,parent\n" + LINKS,
     "headless.csv": LINKS,
     "bom.csv": "\ufeffChild;Parent\r\n" + LINKS.replace(",", ";").replace("\n", "\r\n\r\n"),
@@ -45,9 +80,9 @@ FORMS = {
 }
 
 
-def read(tmp_path, name, content):
+def read(tmp_path, name, content, /, **options):
     (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_tree(tmp_path / name)
+    return read_tree(tmp_path / name, Reading(**options))
 
 
 def leaf_paths(tree):
@@ -78,7 +113,7 @@ LAUGHS = "a0: &a0 [x, y]\n" + "".join(f"a{i}: &a{i} [{', '.join([f'*a{i - 1}'] *
         ("t.csv", "child,parent\na,b\nb,c\nc,a\n", "line 2: 'a' is its own ancestor"),
         ("t.csv", "child,parent\ncrane,bird\nowl,bird\ncrane,machine\n", "line 4: 'crane' has a second parent"),
         ("t.csv", "id,parent_id,name\n1,,a\n2,1,b\n3,9,c\n", "line 4: the parent of 'c', 9, is no row's id"),
-        ("t.csv", "Reich,Klasse,Art\n" + ROWS, "line 1: cannot tell whether"),
+        ("t.csv", "Reich,Klasse,Art\n" + ROWS, "cannot tell whether 'Reich, Klasse, Art' is a header"),
         ("t.csv", 'child,parent\n"a,b\nc,d\n', "quotation mark"),
         ("t.csv", "child,parent\nÁguila,bird\n".encode("cp1252"), "Save it as UTF-8"),
         ("t.csv", "child,parent\n", "holds no names"),
@@ -89,7 +124,17 @@ LAUGHS = "a0: &a0 [x, y]\n" + "".join(f"a{i}: &a{i} [{', '.join([f'*a{i - 1}'] *
         ("t.json", '{"a": ', "cannot be parsed"),
         ("t.json", '{"a": "b"}', "cannot tell which"),
         ("t.yaml", "&a [*a]", "contains itself"),
-        ("t.yaml", LAUGHS, "more than 500,000 nodes"),
+        ("t.yaml", LAUGHS, "more than 4,000,000 values"),
+        ("t.csv", "id,parent_id,name\n1,,a\n2,1,b\n2,1,c\n", "'c' has the same id as 'b'"),
+        ("t.csv", "id,parent_id\n1,\n2,1\n", "ids but no names"),
+        ("t.csv", "species,name\nBubo,owl\nMilvus,kite\nGrus,crane\nPica,magpie\n", "'species' nests nothing"),
+        ("t.csv", "level,name\n1,bird\n2,owl\n2,kite\n", "'level' holds ids"),
+        ("t.json", '{"0": "crane", "1": "owl", "2": "kite", "3": "jay", "4": "crane"}', "2 ids have the name"),
+        ("t.json", '{"crane": "bird", "owl": "bird", "crane": "machine"}', "'crane' twice"),
+        ("t.jsonl", '{"name": "a"}\n{"name":\n', "line 2 cannot be parsed"),
+        ("t.txt", "F/A-18\nSpitfire\nTornado\nMirage\nHarrier\n", "whether 'F/A-18' is one name"),
+        ("t.txt", "{0: 'owl',\n 1: 'kite'}", "markup or code"),
+        ("t.xml", "<tree/>", "cannot be read"),
         ("t.xlsx", "no workbook", "not an xlsx"),
     ],
     ids=lambda value: str(value)[:20],
@@ -97,6 +142,82 @@ LAUGHS = "a0: &a0 [x, y]\n" + "".join(f"a{i}: &a{i} [{', '.join([f'*a{i - 1}'] *
 def test_a_faulty_file_gets_its_cause(tmp_path, name, content, message):
     with pytest.raises(ValueError, match=message):
         read(tmp_path, name, content)
+
+
+UNCLEAR = {
+    "german.csv": ("Reich,Klasse,Art\n" + ROWS, {"ranks": ["Reich", "Klasse", "Art"]}),
+    "status.csv": ("class,order,species,status\n" + ROWS.replace("\n", ",rare\n"), {"ranks": ["1", "2", "3"]}),
+    "kids.json": (json.dumps(nested_records("word", "kids")), {"name": "word", "children": "kids"}),
+    "boss.csv": (
+        "ref,boss,term\n" + "".join(f"{id_},{up or ''},{name}\n" for id_, name, up in NODES),
+        {"id": "ref", "parent": "boss", "name": "term"},
+    ),
+    "parts.json": (json.dumps({"tags": RECORDS, "users": [{"id": 1, "name": "Ada"}]}), {"children": "tags"}),
+}
+
+
+@pytest.mark.parametrize("name", UNCLEAR)
+def test_an_unclear_file_is_asked_about_and_read_with_options(tmp_path, name):
+    content, options = UNCLEAR[name]
+    with pytest.raises(ValueError, match=r"(?s)Its fields are.*protect tree show"):
+        read(tmp_path, name, content)
+    assert leaf_paths(read(tmp_path, name, content, **options)) == EXPECTED
+    with pytest.raises(ValueError, match="no field 'typo'"):
+        read(tmp_path, name, content, children="typo")
+
+
+def test_the_command_in_the_error_can_be_copied(tmp_path, capsys):
+    file = tmp_path / "my shop.csv"
+    file.write_text("Item name (en),SKU,Aisle's sign\nleek,51,veg\nkale,17,veg\nplum,88,fruit\n")
+    assert main(["tree", "show", str(file)]) == 1
+    message = capsys.readouterr().err
+    assert "Aisle's sign: 'veg', 'fruit'" in message
+    assert main(shlex.split(message.splitlines()[-1])[1:]) == 0
+    assert tuple(capsys.readouterr()) == (
+        "veg\n├── leek\n└── kale\nfruit\n└── plum\n",
+        "3 leaves, 5 nodes, 2 levels, 2 at the top, such as 'veg > leek'\n",
+    )
+
+
+@pytest.mark.parametrize("suffix", ["txt", "csv", "json"])
+def test_a_second_file_names_the_ids(tmp_path, suffix):
+    names = tmp_path / f"names.{suffix}"
+    contents = {
+        "txt": "".join(f"{id_} {name}\n" for id_, name, _ in NODES),
+        "csv": "name,id\n" + "".join(f"{name},{id_}\n" for id_, name, _ in NODES),
+        "json": json.dumps({name: id_ for id_, name, _ in NODES}),
+    }
+    names.write_text(contents[suffix])
+    edges = "".join(f"{id_} {parent}\n" for id_, _, parent in NODES if parent)
+    with pytest.raises(ValueError, match="--names"):
+        read(tmp_path, "edges.txt", edges)
+    assert leaf_paths(read(tmp_path, "edges.txt", edges, names=names)) == EXPECTED
+    with pytest.raises(ValueError, match="no name for 1 of the ids, such as 9"):
+        read(tmp_path, "edges.txt", edges + "9 1\n", names=names)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "leaves"),
+    [
+        ("digits.txt", "0\n1\n2\n", {"0", "1", "2"}),
+        ("sizes.txt", "size 1\nsize 2\n", {"size 1", "size 2"}),
+        ("jets.csv", "child,parent\n737,boeing\n747,boeing\n", {"boeing > 737", "boeing > 747"}),
+        ("headed.txt", "label\nowl\n", {"owl"}),
+        ("cups.txt", "cups\n  tall, thin\n  red/blue\n  short, wide/deep\n", {"cups > tall, thin", "cups > red/blue", "cups > short, wide/deep"}),
+        ("scenes.txt", "/m/moor\n/p/pool/indoor\n", {"moor", "pool > indoor"}),
+        ("super.json", '[{"id": 1, "name": "person", "supercategory": "person", "isthing": 1}]', {"person > person"}),
+        ("mixed.yaml", "bird:\n- {name: owl, text: a night owl}\n- kite\n", {"bird > owl", "bird > kite"}),
+        (
+            "taxa.tsv",
+            "taxonID\tscientificName\ttaxonRank\tgenus\tfamily\ttaxonomicStatus\n"
+            "a\tBubo Duméril\tgenus\tBubo\tStrigidae\t\nb\tBubo bubo\tspecies\tBubo\tStrigidae\t\n"
+            "c\tStrix bubo\tspecies\tBubo\tStrigidae\tSYNONYM\n",
+            {"strigidae > bubo > bubo bubo"},
+        ),
+    ],
+)  # fmt: skip
+def test_names_are_told_from_what_surrounds_them(tmp_path, name, content, leaves):
+    assert leaf_paths(read(tmp_path, name, content)) == leaves
 
 
 def test_yaml_scalars_stay_names(tmp_path):
@@ -161,3 +282,37 @@ def test_show_and_convert(tmp_path, photos, capsys):
     assert capsys.readouterr().out == "animal\n├── bird …\n└── mammal …\ntree\nvehicle\n└── car\n"
     assert main(["tree", "convert", str(photos / "train"), str(tmp_path / "t.yaml")]) == 1
     assert "--force" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("suffix", [".txt", ".csv", ".xlsx", ".json", ".yaml"])
+def test_force_replaces_an_earlier_output(tmp_path, suffix):
+    out = tmp_path / f"out{suffix}"
+    for content in ("bird > crane\nmachine > crane\nbird > owl | a night owl\n", "fish > cod\n"):
+        (tmp_path / "in.txt").write_text(content)
+        assert main(["tree", "convert", str(tmp_path / "in.txt"), str(out), "--force"]) == 0
+    assert leaf_paths(read_tree(out)) == {"fish > cod"}
+
+
+THEIRS = {
+    "model.json": json.dumps({"format_version": 1, "tree": tree_from_paths([["a", "b"]]).to_dict()}),
+    "config.yaml": "TRAINER:\n  NAME: CoOp\n",
+    "labels.csv": "path,label\na.jpg,owl\n",
+    "by_hand.txt": "# ask Ada\nbird > owl\n",
+    "model.safetensors": "\0",
+}
+
+
+@pytest.mark.parametrize("name", THEIRS)
+def test_force_replaces_nothing_else(tmp_path, name, capsys):
+    source, target = tmp_path / "in.txt", tmp_path / name
+    source.write_text("fish > cod\n")
+    target.write_text(THEIRS[name])
+    for arguments in (["convert", source, target], ["build", source, "--out", target]):
+        assert main(["tree", *map(str, arguments), "--force"]) == 1
+        assert "not a tree that this command wrote" in capsys.readouterr().err
+    assert target.read_text() == THEIRS[name]
+
+
+def test_a_built_tree_does_not_replace_its_senses(tmp_path, capsys):
+    assert main(["tree", "build", "in.txt", "--out", str(tmp_path / "s.csv"), "--senses", str(tmp_path / "s.csv")]) == 1
+    assert "different files" in capsys.readouterr().err

@@ -17,17 +17,14 @@ NAME_THEN_ID = re.compile(r"(?P<name>.*\S) (?P<id>\d+)")
 PLAIN_ID = re.compile(r"\S+ +- |\d+: |[a-z]\d{8} ")  # set off by a mark, or a wnid
 # Bullets, and the branches of a drawn tree.
 DECORATION = re.compile(r"^[ │├└─]*([-*•] )?")
-MARKUP = re.compile(r"[{}\[\]],?|<[?!/]?\w.*>|\S+ ?[{\[]|[{\[]?\S+: ['\"].*['\"],|#{2,} .*")
+MARKUP = re.compile(r"[{}\[\]],?|<[?!/]\w.*>|<\w.*</\w+>|\S+ ?[{\[]|[{\[]?\S+: ['\"].*['\"],|#{2,} .*")
 
 
 def read_text_records(path: Path, reading: Reading) -> Records:
-    filled = (
-        (number, line.rstrip())
-        for number, line in enumerate(read_lines(path), 1)
-        if line.strip() and not is_comment(line)
-    )
     numbers, lines = [], []
-    for number, line in filled:
+    for number, line in enumerate(map(str.rstrip, read_lines(path)), 1):
+        if not line or is_comment(line):
+            continue
         if MARKUP.fullmatch(line.strip()):
             raise ValueError(f"{path.name}, line {number}: {line.strip()[:40]!r} is markup or code, not a name.")
         numbers.append(number)
@@ -116,10 +113,12 @@ def _split_ids(lines: Sequence[str]) -> list[Field]:
         if len(lines) < 2 or not all(map(pattern.fullmatch, lines)):
             continue
         ids, names = ([pattern.sub(rf"\g<{group}>", line, count=1) for line in lines] for group in ("id", "name"))
-        if len(set(ids)) < len(ids) or 2 * len(set(names)) <= len(names):
+        if 2 * len(set(names)) <= len(names):  # `size 1`, `size 2`
             continue
-        if _counts_up(ids) or all(map(PLAIN_ID.match, lines)):
+        are_distinct = len(set(ids)) == len(ids)
+        if _counts_up(ids) or (are_distinct and all(map(PLAIN_ID.match, lines))):
             return [Field(1, PATH, names), Field(2, "id", ids)]
-        if pattern is ID_THEN_NAME:  # `12 owl` may be an id and a name, but `747 jumbo` is one name
-            return [Field(1, "line", lines), Field(2, "id", ids), Field(3, "rest", names)]
+        # `12 owl` may be an id and a name, but `747 jumbo` is one name. These fields make the reader ask.
+        if pattern is ID_THEN_NAME or not are_distinct:
+            return [Field(1, "line", lines), Field(2, "number", ids), Field(3, "rest", names)]
     return [Field(1, PATH, lines)]

@@ -72,8 +72,11 @@ def by_children(
             yield Link(f"{row}/{index}", str(row), leaf, place=records.place(row))
 
 
-def child_and_parent(first: Field, second: Field, is_mapping: bool) -> tuple[Field, Field] | None:
+def child_and_parent(fields: Sequence[Field], is_mapping: bool) -> tuple[Field, Field] | None:
     """Of two fields without headings, if their repeats show them to be links. A mapping's keys are the children."""
+    if len(fields) != 2:
+        return None
+    first, second = fields
     firsts = {name_key(a) for a, b in zip(first.values, second.values, strict=True) if name_key(a) != name_key(b)}
     is_chained = any(name_key(value) in firsts for value in second.values if value)
     filled = sum(map(bool, second.values))

@@ -8,7 +8,7 @@ from typing import Any
 
 from protect.hierarchy.files.cells import check_shape, column_key, tidy_rows
 from protect.hierarchy.files.documents import MAX_NESTING, read_document, too_deep
-from protect.hierarchy.files.records import ITEM_END, Field, Records, find_header, records_of
+from protect.hierarchy.files.records import INNER, ITEM_END, Field, Records, find_header, records_of
 from protect.hierarchy.files.vocabulary import CHILDREN
 from protect.hierarchy.reading import Reading
 
@@ -19,7 +19,8 @@ TELLING_FIELD = re.compile(r"id|name|labelname|label|title|text|prompt|version|d
 
 
 def read_nested(path: Path, reading: Reading) -> Records:
-    document = _unwrapped(read_document(path), reading)
+    whole = read_document(path)
+    document = _unwrapped(whole, reading)
     flattener = _Flattener(path, document, reading)
     if isinstance(document, list) and document and all(_is_row(item) for item in document):
         rows = tidy_rows(path, ((number, list(map(_text, item))) for number, item in enumerate(document, 1)))
@@ -30,7 +31,10 @@ def read_nested(path: Path, reading: Reading) -> Records:
         widths = {len(value) if _is_row(value) else 0 for value in document.values()}
         if all(map(str.isdigit, document)) and len(widths) == 1 and 0 not in widths:
             return _keyed_rows(path, document)
-    return flattener.records()
+    records = flattener.records()
+    if reading.children and document is whole and not flattener.has_children:
+        raise records.unclear(f"there is no field {reading.children!r}")
+    return records
 
 
 def _is_scalar(value: Any) -> bool:
@@ -43,9 +47,9 @@ def _is_row(value: Any) -> bool:
 
 def _text(value: Any) -> str:
     if isinstance(value, list):
-        return "".join((_text(item) if _is_scalar(item) else "…") + ITEM_END for item in value)
+        return "".join((_text(item) if _is_scalar(item) else INNER) + ITEM_END for item in value)
     if isinstance(value, dict):
-        return "…" + ITEM_END if value else ""
+        return INNER if value else ""
     return "" if value is None else str(value).strip()
 
 
@@ -61,7 +65,7 @@ def _unwrapped(document: Any, reading: Reading) -> Any:
         return document
     scalars = {column_key(key) for key, value in document.items() if value and _is_scalar(value)}
     inner = {column_key(key): value for key, value in document.items() if value and not _is_scalar(value)}
-    if column_key(reading.name or "name") in scalars:
+    if column_key(reading.name or "name") in scalars or any(key.endswith("name") for key in scalars):
         return document
     if reading.children:
         return inner.get(column_key(reading.children), document)
@@ -76,7 +80,8 @@ class _Flattener:
         mappings = list(self._mappings(document, 0))
         uses = Counter(key for mapping in mappings for key, value in mapping.items() if value and _is_scalar(value))
         self._field_keys = {key for key, count in uses.items() if count > 1 and 2 * count > len(mappings)}
-        self._named = {column_key(field) for field in reading.fields}
+        self._named = {column_key(field) for field in reading.fields if not field.isdigit()}
+        self.has_children = False
         self._rows: list[dict[str, Any]] = []
         self._nesting: list[int | None] = []
 
@@ -130,6 +135,7 @@ class _Flattener:
 
     def _add_record(self, record: dict[str, Any], above: int | None) -> None:
         keys = [key for key in record if self._children.fullmatch(column_key(key))]
+        self.has_children |= bool(keys)
         row = {key: value for key, value in record.items() if key not in keys} if keys else record
         self._add([record[key] for key in keys], self._add_row(row, above))
 

@@ -59,15 +59,3 @@ def has_stray_slashes(lines: Sequence[str]) -> bool:
         return False
     tops = Counter(name_key(split_path(line)[0]) for line in lines)
     return 2 * sum(tops[name_key(split_path(line)[0])] == 1 for line in slashed) > len(slashed)
-
-
-def coarsest_first(fields: Sequence[Field]) -> Sequence[Field]:
-    first, last = fields[0], fields[-1]
-    is_reversed = all(last.values) and last.variety < first.variety == sum(map(bool, first.values))
-    return fields[::-1] if is_reversed else fields
-
-
-def are_synonyms(fields: Sequence[Field]) -> bool:
-    """Whether rows such as `tench, Tinca tinca` are one class each, rather than paths that share their tops."""
-    tops = fields[0]
-    return tops.variety >= 10 and all(tops.values) and 10 * tops.variety > 9 * len(tops.values)

@@ -15,6 +15,7 @@ from protect.hierarchy.tree import name_key
 HEADER_SEARCH_ROWS = 8
 SHOWN_FIELDS = 40
 ITEM_END = "\0"  # follows each item of a value that is a list; no text file holds it
+INNER = "{…}"  # stands for a record or list inside a value
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +47,10 @@ class Field:
     @cached_property
     def has_lists(self) -> bool:
         return any(ITEM_END in value for value in self.values)
+
+    @property
+    def has_records(self) -> bool:
+        return any(INNER + ITEM_END in value for value in self.values)
 
     @cached_property
     def is_aside(self) -> bool:
@@ -79,6 +84,9 @@ class Records:
     def place(self, row: int) -> str:
         return f"{self.file.name}, line {self.lines[row]}" if self.lines else f"{self.file.name}, record {row + 1}"
 
+    def headed(self, heading: str) -> Field | None:
+        return next((field for field in self.fields if field.heading == heading), None)
+
     def get(self, wanted: str) -> Field | None:
         """By heading, or else by number."""
         exact = [field for field in self.fields if field.heading == wanted]
@@ -102,7 +110,8 @@ class Records:
         lines = [f"{self.file}: {problem}. Its fields are:"]
         for field in self.fields[:SHOWN_FIELDS]:
             samples = islice(dict.fromkeys(filter(None, field.values[:1000])), 3)
-            lines.append(f"  {field.number:>2} {field.heading[:40]}: {', '.join(map(_shown, samples))}")
+            title = f"{field.number:>2} {field.heading[:40]}".rstrip()
+            lines.append(f"  {title}: {', '.join(map(_shown, samples))}")
         if options:
             command = shlex.join(["protect", "tree", "show", str(self.file), *map(str, options)])
             lines += ["Say what is what, with the same options in every command. For example:", f"  {command}"]
@@ -141,6 +150,8 @@ def find_header(rows: Sequence[Row], wanted: Iterable[str | None] = ()) -> int |
             # Rows above it that share a name with those below are data, and so is this one.
             return None if index and (len(rows[0].cells) == 1 or _recurs(rows[:index], rows[index:])) else index
     first = next((index for index, keys in enumerate(top) if len(keys) > 1), None)
+    if first is not None and sum(map(is_heading, set(top[first]))) > 1 and not _recurs(rows[:first], rows[first:]):
+        return first
     if first is None or _recurs(rows[: first + 1], rows[first + 1 :]):
         return None
     heads_numbers = any(
@@ -153,4 +164,4 @@ def find_header(rows: Sequence[Row], wanted: Iterable[str | None] = ()) -> int |
 
 def _recurs(above: Sequence[Row], below: Sequence[Row]) -> bool:
     names = {name_key(cell) for row in above for cell in row.cells if cell}
-    return any(name_key(cell) in names for row in below for cell in row.cells if cell)
+    return bool(names) and any(name_key(cell) in names for row in below for cell in row.cells if cell)

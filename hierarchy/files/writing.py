@@ -66,9 +66,8 @@ def _reads_back(paths: bytes, tree: Tree) -> bool:
             again = read_tree(file)
         except ValueError:
             return False
-    return all(
-        tree.path(a) == again.path(b) for a, b in zip_longest(depth_first(tree), depth_first(again), fillvalue=ROOT)
-    )
+    pairs = zip_longest(depth_first(tree), depth_first(again), fillvalue=ROOT)
+    return all(tree.path(node) == again.path(twin) for node, twin in pairs)
 
 
 def _to_nested(tree: Tree, own_texts: dict[int, str], node: int = ROOT) -> list[dict[str, Any]]:
