@@ -42,6 +42,8 @@ def read_settings(path: str | Path, _including: tuple[Path, ...] = ()) -> dict[s
     if not isinstance(nested, dict):
         raise ValueError(f"{file} should hold KEY: value lines.")
     base = nested.pop(BASE_KEY, None)
+    if base and not isinstance(base, str):
+        raise ValueError(f"{BASE_KEY} in {file} should name one file.")
     inherited = read_settings(file.parent / base, (*_including, file.resolve())) if base else {}
     return inherited | canonical(dict(flatten(nested)))
 

@@ -10,7 +10,7 @@ from statistics import fmean, pstdev
 from typing import Any
 
 from protect.arguments.research import TRAIN_FLAGS
-from protect.configs.merge import canonical, read_settings
+from protect.configs.merge import canonical, coerce, read_settings
 from protect.datasets.registry import DATASET_REGISTRY, dataset_name
 from protect.results import Scores, Summary, base_and_new, scores_of, summary_table
 from protect.trainers.launch import launch
@@ -35,6 +35,8 @@ def train(arguments: Namespace) -> None:
 
 def sweep(arguments: Namespace) -> None:
     (key, values), settings = arguments.vary, settings_from(arguments)
+    if coerce("TEST.NO_TEST", settings.get("TEST.NO_TEST", False), False):
+        raise ValueError("A sweep compares the results of tests, so it cannot run with TEST.NO_TEST.")
     folder = Path(settings.get("OUTPUT_DIR", "output")) / key
     summary: Summary = defaultdict(lambda: defaultdict(list))
     for value in values.split(","):
