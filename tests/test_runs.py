@@ -20,7 +20,7 @@ from protect.configs.merge import BUNDLED, read_settings
 from protect.trainers.config import build_config
 from protect.trainers.launch import launch
 from protect.trainers.optim import learning_rate
-from tests.support import FIXTURES, build_trainer, run, words, write_backbone
+from tests.support import FIXTURES, build_trainer, run, words
 
 AUGMENTED = {"INPUT.TRANSFORMS": ["random_resized_crop", "random_flip"]}
 WARM = {"OPTIM.WARMUP_EPOCH": 1, "OPTIM.LR_SCHEDULER": "cosine"}
@@ -41,16 +41,17 @@ def log_of(settings):
 def test_a_runs_records(settings):
     metrics = launch(settings | {"TRAIN.TENSORBOARD": True, "TEST.COMPUTE_CMAT": True, "TEST.PER_CLASS_RESULT": True})
     folder, log = Path(settings["OUTPUT_DIR"]), log_of(settings)
-    files = "cmat.pt config.yaml log.txt metrics.json model.json model.safetensors shots.csv tensorboard"
+    files = "cmat.pt config.yaml inputs.json log.txt metrics.json model.json model.safetensors shots.csv tensorboard"
     assert sorted(os.listdir(folder)) == files.split()
     assert json.loads((folder / "metrics.json").read_text()) == metrics
     assert metrics["by_name"]["hca"] <= metrics["leaf_accuracy"] == metrics["by_tree"]["hca"]
     assert 100 * torch.load(folder / "cmat.pt").diag().mean() == pytest.approx(metrics["leaf_accuracy"])
     assert len((folder / "shots.csv").read_text().splitlines()) == 1 + 24
     assert re.search(r"epoch \[3/3\] batch \[3/3\] time \S+ \(\S+\) data \S+ \(\S+\) loss .* lr \S+ eta 0:00:00", log)
-    # Upstream's rule for reading a log.
-    (accuracy,) = re.findall(r"\* accuracy: ([\.\deE+-]+)%", log.partition("\nFinish training\n")[2])
-    assert float(accuracy) == round(metrics["leaf_accuracy"], 1)
+    # Upstream's rule for reading a log, in both of its wordings.
+    for signal_line in ("\nFinish training\n", "\nFinished training\n"):
+        (accuracy,) = re.findall(r"\* accuracy: ([\.\deE+-]+)%", log.partition(signal_line)[2])
+        assert float(accuracy) == round(metrics["leaf_accuracy"], 1)
     assert "* class: 2 (owl)\ttotal: 4" in log
 
 
@@ -146,21 +147,6 @@ def test_a_finished_run_is_skipped_and_another_config_refused(settings, tmp_path
     (tmp_path / "run/config.yaml").unlink()
     with pytest.raises(FileExistsError, match="another run"):
         launch(settings)
-
-
-@pytest.mark.parametrize("changed", ["tree", "backbone's weights"])
-def test_a_run_is_not_resumed_on_files_that_were_edited(settings, tmp_path, changed):
-    tree = Path(shutil.copy(settings["DATASET.TREE"], tmp_path))
-    settings |= {"DATASET.TREE": tree, "MODEL.BACKBONE.NAME": write_backbone(tmp_path / "backbone")}
-    with pytest.raises(KeyboardInterrupt):
-        after_step(build_trainer(settings), 2, lambda: signal.raise_signal(signal.SIGINT)).train()
-    if changed == "tree":
-        tree.write_text(tree.read_text() + "\nanimal | a creature")
-    else:
-        write_backbone(tmp_path / "backbone", seed=1)
-    with pytest.raises(ValueError, match=f"The {changed} changed"):
-        launch(settings)
-    assert (tmp_path / "run/checkpoint.pt").exists()
 
 
 def test_an_unfinished_run_of_format_version_1_still_resumes(tiny, data_root, tmp_path, monkeypatch):

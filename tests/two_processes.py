@@ -6,6 +6,6 @@ import sys
 from protect.trainers import distributed
 from protect.trainers.launch import launch
 
-with distributed.process_group():
+with distributed.process_group(use_cuda=False):
     for settings in json.loads(sys.argv[1]):
         launch(settings)

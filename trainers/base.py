@@ -30,7 +30,9 @@ from protect.trainers.data import Batch, Loader, augmentation_from, check_readab
 from protect.trainers.evaluation import Evaluation
 from protect.trainers.loading import epoch_folder, find_model
 from protect.trainers.progress import Progress
+from protect.trainers.records import CONFUSION_FILE, CURVES_FOLDER
 from protect.trainers.run import RunFolder
+from protect.trainers.run_inputs import RunInputs, read_inputs
 from protect.trainers.state import TrainingState, deferred_interrupt
 from protect.trainers.summaries import confusion_matrix, print_classes, print_plan, print_result
 from protect.trainers.upstream import read_checkpoint
@@ -55,10 +57,11 @@ class TrainerX:
             raise ValueError(f"{cfg.TRAINER.NAME} has its own forward_backward, so it cannot run under torchrun.")
         self.check_cfg(cfg)
         self.cfg, self.run, self.state = cfg, RunFolder(cfg), TrainingState()
-        self.dataset = dataset or self.build_dataset()
+        with distributed.writer_first():  # either may download
+            self.dataset = dataset or self.build_dataset()
+            self.backbone = build_backbone(cfg)
         self.dm = SimpleNamespace(dataset=self.dataset)
         self.num_classes, self.lab2cname = self.dataset.num_classes, self.dataset.lab2cname
-        self.backbone = build_backbone(cfg)
         self.device = self.backbone.device
         self.tree = self.dataset.tree.to(self.device)
         self.epoch = self.batch_idx = 0
@@ -156,23 +159,29 @@ class TrainerX:
 
     def train(self) -> None:
         self.check_data()
-        self.run.start(self.dataset, self.backbone.weights_id)
-        with self.run.logging():
-            started = time.perf_counter()
-            self.before_train()
-            if checkpoint := self.run.load_checkpoint():
-                self.state.load_state_dict(checkpoint)
-                say(f"Resuming after step {self.state.step} of {self.total_steps}")
-            board = self.run.path / "tensorboard" if self.cfg.TRAIN.TENSORBOARD and distributed.is_writer() else None
-            as_bar = self.cfg.TRAIN.PROGRESS_BAR and self.total_steps > 0
-            self._progress = Progress(self.state.step, self.total_steps, board, as_bar)
-            try:
-                self._run_epochs()
-            finally:
-                self._progress.end_training()
-            self.after_train()
-            say(f"Elapsed: {timedelta(seconds=round(time.perf_counter() - started))}")
-        self.run.finish(self.metrics)
+        with self.run.claimed(self.read_inputs()) as checkpoint:
+            with self.run.logging():
+                self._train_from(checkpoint)
+            self.run.finish(self.metrics)
+
+    def read_inputs(self) -> RunInputs:
+        return read_inputs(self.cfg, self.dataset, self.backbone.weights_id)
+
+    def _train_from(self, checkpoint: dict[str, Any] | None) -> None:
+        started = time.perf_counter()
+        self.before_train()
+        if checkpoint:
+            self.state.load_state_dict(checkpoint)
+            say(f"Resuming after step {self.state.step} of {self.total_steps}")
+        board = self.run.path / CURVES_FOLDER if self.cfg.TRAIN.TENSORBOARD and distributed.is_writer() else None
+        as_bar = self.cfg.TRAIN.PROGRESS_BAR and self.total_steps > 0
+        self._progress = Progress(self.state.step, self.total_steps, board, as_bar)
+        try:
+            self._run_epochs()
+        finally:
+            self._progress.end_training()
+        self.after_train()
+        say(f"Elapsed: {timedelta(seconds=round(time.perf_counter() - started))}")
 
     def _run_epochs(self) -> None:
         self._last_saved = time.monotonic()
@@ -247,6 +256,7 @@ class TrainerX:
         self.finalize_model()
         self.save_model(self.run.path, best["epoch"] if best else self.max_epoch)
         say("Finish training")
+        say("Finished training")  # older Dassl's wording, which most copies of parse_test_res.py wait for
         self.metrics = {}
         if not self.cfg.TEST.NO_TEST:
             say("Deploy the model with the best val performance" if best else "Deploy the last-epoch model")
@@ -288,12 +298,12 @@ class TrainerX:
     def evaluate_only(self) -> None:
         if self.cfg.EVAL.MODEL_DIR:
             self.load_model(self.cfg.EVAL.MODEL_DIR, None if self.cfg.EVAL.LOAD_EPOCH < 0 else self.cfg.EVAL.LOAD_EPOCH)
-        self.run.start(self.dataset, self.backbone.weights_id)
-        with self.run.logging():
-            if self.state.optimizers and not self.cfg.EVAL.MODEL_DIR:
-                say("No --model-dir was given, so this is an UNTRAINED model")
-            self.test()
-        self.run.finish(self.metrics)
+        with self.run.claimed(self.read_inputs()):
+            with self.run.logging():
+                if self.state.optimizers and not self.cfg.EVAL.MODEL_DIR:
+                    say("No --model-dir was given, so this is an UNTRAINED model")
+                self.test()
+            self.run.finish(self.metrics)
 
     def test(self, split: str | None = None) -> float:
         split = split or self.cfg.TEST.SPLIT
@@ -305,7 +315,7 @@ class TrainerX:
         if self.cfg.TEST.PER_CLASS_RESULT:
             print_classes(evaluation.tuned, evaluation.tree)
         if self.cfg.TEST.COMPUTE_CMAT:
-            self.run.write_tensors("cmat.pt", confusion_matrix(evaluation.tuned, evaluation.tree))
+            self.run.write_tensors(CONFUSION_FILE, confusion_matrix(evaluation.tuned, evaluation.tree))
         return self.metrics["leaf_accuracy"]
 
     def _split(self, name: str) -> list[Datum]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -10,16 +11,18 @@ import torch.distributed as dist
 from torch import Tensor
 
 Item = TypeVar("Item")
+LONGEST_DOWNLOAD = timedelta(days=1)  # other waits give up after half an hour
 
 
 @contextmanager
-def process_group() -> Iterator[None]:
+def process_group(use_cuda: bool = True) -> Iterator[None]:
     if int(os.environ.get("WORLD_SIZE", "1")) == 1 or dist.is_initialized():
         yield
         return
-    if torch.cuda.is_available():
+    on_gpus = use_cuda and torch.cuda.is_available()
+    if on_gpus:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
+    dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpus else "gloo")
     try:
         yield
     finally:
@@ -32,6 +35,26 @@ def world_size() -> int:
 
 def is_writer() -> bool:
     return world_size() == 1 or dist.get_rank() == 0
+
+
+def wait_for_all() -> None:
+    anyone(False)  # on the CPU, where `dist.barrier` would pick a GPU
+
+
+@contextmanager
+def writer_first() -> Iterator[None]:
+    """The others enter once the writer has left, and so find whatever it downloaded or unpacked."""
+    if world_size() == 1:
+        yield
+        return
+    patient = dist.new_group(backend="gloo", timeout=LONGEST_DOWNLOAD)
+    if is_writer():
+        yield
+    dist.barrier(patient)
+    if not is_writer():
+        yield
+    dist.barrier(patient)  # another machine may have had to download for itself
+    dist.destroy_process_group(patient)
 
 
 def _is_shared_out(count: int) -> bool:

@@ -10,11 +10,12 @@ from protect.configs.merge import coerce
 from protect.trainers.upstream import find_checkpoint
 
 TWIN_SUFFIX = "_ProTeCt"
+EPOCH_PREFIX = "epoch-"
 PREPROCESSING_KEYS = {"INPUT.INTERPOLATION": "interpolation", "INPUT.PIXEL_MEAN": "mean", "INPUT.PIXEL_STD": "std"}
 
 
 def epoch_folder(run: Path, epoch: int) -> Path:
-    return run / f"epoch-{epoch}"
+    return run / f"{EPOCH_PREFIX}{epoch}"
 
 
 def find_model(path: Path, epoch: int | None = None) -> SavedModel | Path:
@@ -31,13 +32,19 @@ def find_model(path: Path, epoch: int | None = None) -> SavedModel | Path:
     return model
 
 
+def model_digest(model: SavedModel | Path) -> str:
+    if isinstance(model, SavedModel):
+        return model.digest
+    with model.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def describe_for_evaluation(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Complete the settings from the model to be evaluated, and refuse any that contradict it."""
     epoch = coerce("EVAL.LOAD_EPOCH", settings.get("EVAL.LOAD_EPOCH", -1), -1)
     model = find_model(Path(settings["EVAL.MODEL_DIR"]), None if epoch < 0 else epoch)
     if isinstance(model, Path):
-        with model.open("rb") as file:
-            return {**settings, "EVAL.MODEL_SHA256": hashlib.file_digest(file, "sha256").hexdigest()}
+        return {**settings, "EVAL.MODEL_SHA256": model_digest(model)}
 
     def meaning(key: str, value: Any) -> Any:
         return value.removesuffix(TWIN_SUFFIX) if key == "TRAINER.NAME" else coerce(key, value, saved[key])
