@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 from protect.configs.merge import flatten
 from protect.trainers.launch import launch
-from tests.support import run
+from tests.support import run, words
 
 CASES = [
     {"TRAINER.NAME": "CoOp_ProTeCt"},
@@ -26,6 +26,47 @@ CASES = [
 ]
 
 
+def torchrun(*command):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    options = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    interface = "lo0" if sys.platform == "darwin" else "lo"
+    return run(sys.executable, "-m", "torch.distributed.run", *options, *command, GLOO_SOCKET_IFNAME=interface)
+
+
+# The machine claims a GPU that must not be touched, and the dataset is slow to unpack and takes no lock.
+PLUGIN = """
+import os, shutil, time
+import torch
+from protect.datasets.coop import Caltech101
+from protect.datasets.registry import DATASET_REGISTRY
+
+torch.optim.SGD([torch.zeros(1)]).step()  # whatever this imports sees the machine as it is
+real = torch.cuda.is_available
+torch.cuda.is_available = lambda: not torch.distributed.is_initialized() or real()
+torch.cuda.set_device = None
+
+@DATASET_REGISTRY.register()
+class Unpacked(Caltech101):
+    split_file = Caltech101.split_file
+
+    def __init__(self, cfg):
+        if not os.path.exists(cfg.DATASET.ROOT):
+            print("unpacking", flush=True)
+            time.sleep(1)
+            shutil.copytree({source!r}, cfg.DATASET.ROOT)
+        super().__init__(cfg)
+"""
+
+
+def test_cpu_processes_leave_the_gpu_alone_and_one_of_them_unpacks(settings, data_root, tmp_path):
+    (tmp_path / "plugin.py").write_text(PLUGIN.format(source=str(data_root)))
+    settings |= {"DATASET.NAME": "Unpacked", "DATASET.ROOT": tmp_path / "data", "USE_CUDA": False}
+    done = torchrun("train.py", "--plugin", tmp_path / "plugin.py", *words(settings))
+    assert done.stdout.count("unpacking") == 1
+    assert json.loads((tmp_path / "run/metrics.json").read_text())["images"] == 24
+
+
 def test_two_processes_give_what_one_gives(settings, tmp_path):
     # Plain SGD, whose weights move by exactly the gradients. Seven images and eleven names share out unevenly.
     settings |= {
@@ -36,19 +77,7 @@ def test_two_processes_give_what_one_gives(settings, tmp_path):
         "USE_CUDA": False,
     }
     jobs = [settings | case | {"OUTPUT_DIR": str(tmp_path / f"two{index}")} for index, case in enumerate(CASES)]
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    interface = "lo0" if sys.platform == "darwin" else "lo"
-    run(
-        sys.executable,
-        *torchrun,
-        "-m",
-        "tests.two_processes",
-        json.dumps(jobs),
-        GLOO_SOCKET_IFNAME=interface,
-        CUDA_VISIBLE_DEVICES="",
-    )
+    torchrun("-m", "tests.two_processes", json.dumps(jobs))
 
     for index, job in enumerate(jobs):
         start, one, two = (tmp_path / f"{name}{index}" for name in ("start", "one", "two"))

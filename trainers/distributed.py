@@ -37,8 +37,9 @@ def is_writer() -> bool:
     return world_size() == 1 or dist.get_rank() == 0
 
 
-def wait_for_all() -> None:
-    anyone(False)  # on the CPU, where `dist.barrier` would pick a GPU
+def wait_for_all(group: Any = None) -> None:
+    if world_size() > 1:
+        dist.all_reduce(torch.zeros(1), group=group)  # on the CPU, where `dist.barrier` would pick a GPU
 
 
 @contextmanager
@@ -50,10 +51,10 @@ def writer_first() -> Iterator[None]:
     patient = dist.new_group(backend="gloo", timeout=LONGEST_DOWNLOAD)
     if is_writer():
         yield
-    dist.barrier(patient)
+    wait_for_all(patient)
     if not is_writer():
         yield
-    dist.barrier(patient)  # another machine may have had to download for itself
+    wait_for_all(patient)  # another machine may have had to download for itself
     dist.destroy_process_group(patient)
 
 
