@@ -19,7 +19,7 @@ OXFORD = "https://www.robots.ox.ac.uk/~vgg/data"
 
 @dataclass(frozen=True)
 class Archive:
-    url: str
+    url: str  # empty where it has no home any more
     member: str  # the folder in it that holds the images
     checksum: str | None = None
     file_name: str = ""
@@ -72,8 +72,9 @@ class SplitFileDataset(DatasetBase):
             download(DRIVE_URL.format(cls.split_id), cls.split_file(folder))
         if archive and not (folder / cls.images).exists():
             packed = root / (archive.file_name or archive.url.rpartition("/")[2])
-            if not packed.exists():
+            if archive.url and not packed.exists():
                 download(archive.url, packed, archive.checksum)
+            require(packed, cls.how_to_get(root))
             if archive.inner:
                 if not (folder / archive.member).exists():
                     unpack(packed, archive.member, folder / archive.member)
@@ -131,9 +132,17 @@ class Food101(SplitFileDataset):
 @DATASET_REGISTRY.register()
 class SUN397(SplitFileDataset):
     folder, images, split_id = "sun397", "SUN397", "1y2RD81BYuiyvebdN-JymPfyWYcd8_MUq"
-    archive = Archive(
-        "http://vision.princeton.edu/projects/2010/SUN/SUN397.tar.gz", "SUN397", "md5:8ca2778205c41d23104230ba66911c7a"
+    archive: ClassVar[Archive] = Archive(
+        "", "SUN397", "md5:8ca2778205c41d23104230ba66911c7a", file_name="SUN397.tar.gz"
     )
+
+    @classmethod
+    def how_to_get(cls, root: Path) -> str:
+        return (
+            f"Its authors no longer host it. Put a copy of {cls.archive.file_name} ({cls.archive.checksum}) in {root} "
+            f"and run `protect download SUN397 --root {root}`, or put its folders a/ to y/ in "
+            f"{root / cls.folder / cls.images}. Copies that are split into train and test, or renamed, do not fit."
+        )
 
 
 @DATASET_REGISTRY.register()

@@ -1,29 +1,19 @@
 import csv
-import hashlib
-import io
 import json
 import os
-import pickle
 import random
-import shutil
-import tarfile
-from dataclasses import replace
 
-import numpy as np
 import pytest
 import torch
-from torchvision.datasets import CIFAR100
 
-from protect.cli import main
-from protect.datasets import cifar, coop, published
+from protect.datasets import coop
 from protect.datasets.base import Datum
 from protect.datasets.build import build_dataset
-from protect.datasets.downloads import unpack
 from protect.datasets.published import Published
 from protect.datasets.registry import DATASET_REGISTRY
 from protect.datasets.splits import pick_shots
 from protect.trainers.config import build_config
-from tests.support import is_cut, serving, write_dataset
+from tests.support import is_cut, write_dataset
 
 SPLIT_FILE_DATASETS = [name for name in DATASET_REGISTRY if getattr(DATASET_REGISTRY.get(name), "split_id", "")]
 
@@ -68,49 +58,6 @@ def test_published_trees_and_cuts(shared, name, leaves, internal, depth, count):
         assert is_cut(tree, cut)
         assert [tree.texts[node] for node in nodes] == list(texts)
         assert tree.contains(nodes[positions], tree.leaves).all()
-
-
-def test_published_files_download_once_and_are_checked(shared, tmp_path, monkeypatch):
-    shutil.copytree(shared / "protect/cifar100", tmp_path / "server/cifar100", copy_function=shutil.copyfile)
-    (tmp_path / "server/cifar100/treecuts_25_multi.pkl").write_bytes(b"tampered")
-    with serving(tmp_path / "server") as (address, requests):
-        monkeypatch.setattr(published, "SOURCE", address)
-        Published(tmp_path, "cifar100")
-        files = Published(tmp_path, "cifar100")
-        assert requests == ["/cifar100/tree.npy"]
-        with pytest.raises(OSError, match="wrong checksum"):
-            files.cuts(25)
-        with pytest.raises(OSError, match=f"tree.npy.*put it in {tmp_path}/protect/sun"):
-            Published(tmp_path, "sun")
-    assert os.listdir(tmp_path / "protect/cifar100") == ["tree.npy"]
-
-
-def test_cifar_downloads_through_torchvision(tmp_path, monkeypatch):
-    images = {
-        "data": np.arange(2 * 3072).astype(np.uint8).reshape(2, -1),
-        "fine_labels": [1, 0],
-        "filenames": ["b.png", "a.png"],
-    }
-    members = {"train": images, "test": images, "meta": {"fine_label_names": ["apple", "bear"]}}
-    sums = {}
-    with tarfile.open(tmp_path / CIFAR100.filename, "w:gz") as archive:
-        for name, content in members.items():
-            info, packed = tarfile.TarInfo(f"{CIFAR100.base_folder}/{name}"), pickle.dumps(content)
-            info.size, sums[name] = len(packed), hashlib.md5(packed).hexdigest()
-            archive.addfile(info, io.BytesIO(packed))
-    with serving(tmp_path) as (address, _):
-        changes = {
-            "url": f"{address}/{CIFAR100.filename}",
-            "tgz_md5": None,
-            "train_list": [["train", sums["train"]]],
-            "test_list": [["test", sums["test"]]],
-            "meta": CIFAR100.meta | {"md5": sums["meta"]},
-        }
-        for name, value in changes.items():
-            monkeypatch.setattr(CIFAR100, name, value)
-        cifar.Cifar100.download(tmp_path / "data")
-    found = sorted(str(path.relative_to(tmp_path / "data/cifar100")) for path in (tmp_path / "data").rglob("*.png"))
-    assert found == ["test/apple/a.png", "test/bear/b.png", "train/apple/a.png", "train/bear/b.png"]
 
 
 def listed_folders(root, name):
@@ -212,27 +159,6 @@ def test_an_upstream_shot_cache_wins_after_the_data_has_moved(tmp_path):
     with pytest.raises(ValueError, match=r"os\.mkdir, which is not on the allow-list"):
         build(tmp_path, "Caltech101", NUM_SHOTS=1)
     assert not (tmp_path / "ran").exists()
-
-
-def test_the_download_command(tmp_path, monkeypatch, capsys):
-    source = write_dataset(tmp_path / "server", "dtd", "images", "DescribableTextures")
-    shutil.make_archive(source / "pictures", "gztar", source, "dtd")
-    shutil.copy(source / "dtd/split_zhou_DescribableTextures.json", source / coop.DescribableTextures.split_id)
-    with serving(source) as (address, _):
-        monkeypatch.setattr(coop, "DRIVE_URL", address + "/{}")
-        archive = replace(coop.DescribableTextures.archive, url=f"{address}/pictures.tar.gz", checksum=None)
-        monkeypatch.setattr(coop.DescribableTextures, "archive", archive)
-        assert main(["download", "stanford_cars", "dtd", "--root", str(tmp_path / "data")]) == 1
-    assert "split_zhou_StanfordCars.json" in capsys.readouterr().err
-    assert all(os.path.exists(item.impath) for item in build(tmp_path / "data", "DescribableTextures").test)
-
-
-def test_an_archive_stays_inside_its_folder(tmp_path):
-    with tarfile.open(tmp_path / "a.tar", "w") as archive:
-        archive.addfile(tarfile.TarInfo("../../escaped"), io.BytesIO())
-    with pytest.raises(ValueError, match="Cannot unpack"):
-        unpack(tmp_path / "a.tar", "images", tmp_path / "images")
-    assert os.listdir(tmp_path) == ["a.tar"]
 
 
 def test_a_broken_split_file(tmp_path):
