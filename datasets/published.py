@@ -1,6 +1,7 @@
 """The trees, cuts and image lists that Wu, Ho and Vasconcelos published with ProTeCt (MIT licence)."""
 
 import csv
+import pickle
 import re
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
@@ -38,6 +39,7 @@ TREE_GLOBALS = (
     "numpy.ndarray",
     "numpy.dtype",
     "numpy.core.multiarray._reconstruct",
+    "numpy._core.multiarray._reconstruct",  # in a tree made with NumPy 2
 )
 
 
@@ -46,23 +48,67 @@ def prompt_text(raw_name: str) -> str:
     return re.sub(r"\d", "", raw_name).removesuffix("_").replace("_", " ")
 
 
-class Published:
-    """The files of one dataset, from `root/protect/name/`, downloaded there if they are missing."""
-
-    def __init__(self, root: Path, name: str) -> None:
-        self._folder, self._name = root / "protect" / name, name
-        with self._file("tree.npy").open("rb") as file:
+def read_pickled_tree(path: Path) -> Tree:
+    """Its labels are the authors' own."""
+    try:
+        with path.open("rb") as file:
             np.lib.format.read_magic(file)
             np.lib.format.read_array_header_1_0(file)
             (source,) = load_pickle(file, dict.fromkeys(TREE_GLOBALS, Record)).state[-1]
         nodes = sorted(source.nodes.values(), key=lambda node: node.node_id)
         ids = {node.name: index for index, node in enumerate(nodes)}
-        self.tree = Tree(  # its labels are the authors' own
+        return Tree(
             parents=[ids.get(node.parent, ROOT) for node in nodes],
             names=list(ids),
             texts=[prompt_text(name) for name in ids],
             leaves=[ids[name] for _, name in sorted(source.leaf_nodes.items())],
         )
+    except (ValueError, AttributeError, TypeError, KeyError) as error:
+        raise ValueError(f"{path} is not a tree of ProTeCt's release: {error}") from error
+
+
+def read_image_list(path: Path, classes: int) -> list[tuple[PurePosixPath, int]]:
+    """Each image, with its label."""
+    images = []
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        for number, row in enumerate(csv.reader(file), 1):
+            if len(row) == 3 and row[1].isdecimal() and int(row[1]) < classes:
+                images.append((PurePosixPath(row[0]), int(row[1])))
+            elif row:
+                raise ValueError(f"Line {number} of {path} should be path,label,index with a label below {classes}.")
+    return images
+
+
+def cuts_file(count: int) -> str:
+    return f"treecuts_{count}_multi.pkl"
+
+
+def read_cuts(path: Path, tree: Tree) -> Tensor:
+    """[cut, node]."""
+    try:
+        cuts = torch.load(path, weights_only=True)
+        return torch.stack([_find_cut(tree, *cuts[index]) for index in range(len(cuts))])
+    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, TypeError, ValueError, StopIteration) as error:
+        raise ValueError(f"{path} does not hold cuts of the tree beside it.") from error
+
+
+def _find_cut(tree: Tree, texts: Sequence[str], position_of_label: Sequence[int]) -> Tensor:
+    """Texts repeat, so a cut's node is the one with its text and exactly its leaves."""
+    leaf_counts = tree.sum_of_leaves(torch.ones(len(tree.leaves))).tolist()
+    group_sizes = np.bincount(position_of_label)
+    cut = torch.zeros(len(tree), dtype=torch.bool)
+    for position, leaf in dict(zip(position_of_label, tree.leaf_nodes, strict=True)).items():
+        wanted = texts[position], group_sizes[position]
+        cut[next(node for node in tree.lineage(leaf) if (tree.texts[node], leaf_counts[node]) == wanted)] = True
+    return cut
+
+
+class Published:
+    """The files of one dataset, from `root/protect/name/`, downloaded there if they are missing."""
+
+    def __init__(self, root: Path, name: str) -> None:
+        self._folder, self._name = root / "protect" / name, name
+        self.tree = read_pickled_tree(self._file("tree.npy"))
 
     def _file(self, name: str) -> Path:
         path, key = self._folder / name, f"{self._name}/{name}"
@@ -74,24 +120,10 @@ class Published:
 
     def images(self, split: str) -> list[tuple[PurePosixPath, int]]:
         """Each listed image, with its leaf as a node."""
-        with self._file(f"gt_{split}.txt").open(encoding="utf-8", newline="") as file:
-            return [(PurePosixPath(path), self.tree.leaf_nodes[int(label)]) for path, label, _ in csv.reader(file)]
+        leaves = self.tree.leaf_nodes
+        return [(path, leaves[label]) for path, label in read_image_list(self._file(f"gt_{split}.txt"), len(leaves))]
 
     def cuts(self, count: int) -> Tensor | None:
         """[cut, node], or None where that many were not published."""
-        name = f"treecuts_{count}_multi.pkl"
-        if f"{self._name}/{name}" not in SHA256:
-            return None
-        cuts = torch.load(self._file(name), weights_only=True)
-        return torch.stack([self._find_cut(*cuts[index]) for index in range(count)])
-
-    def _find_cut(self, texts: Sequence[str], position_of_label: Sequence[int]) -> Tensor:
-        """Texts repeat, so a cut's node is the one with its text and exactly its leaves."""
-        tree = self.tree
-        leaf_counts = tree.sum_of_leaves(torch.ones(len(tree.leaves))).tolist()
-        group_sizes = np.bincount(position_of_label)
-        cut = torch.zeros(len(tree), dtype=torch.bool)
-        for position, leaf in dict(zip(position_of_label, tree.leaf_nodes, strict=True)).items():
-            wanted = texts[position], group_sizes[position]
-            cut[next(node for node in tree.lineage(leaf) if (tree.texts[node], leaf_counts[node]) == wanted)] = True
-        return cut
+        name = cuts_file(count)
+        return read_cuts(self._file(name), self.tree) if f"{self._name}/{name}" in SHA256 else None

@@ -41,9 +41,8 @@ class Registry:
         return self._classes
 
 
-DATASET_REGISTRY = Registry(
-    "dataset", "protect.datasets.cifar", "protect.datasets.sun", "protect.datasets.imagenet", "protect.datasets.coop"
-)
+BUILT_IN = ("cifar", "sun", "imagenet", "coop", "protect_lists")
+DATASET_REGISTRY = Registry("dataset", *(f"protect.datasets.{name}" for name in BUILT_IN))
 
 
 def dataset_name(name: str) -> str:

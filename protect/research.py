@@ -11,6 +11,7 @@ from typing import Any
 
 from protect.arguments.research import TRAIN_FLAGS
 from protect.configs.merge import canonical, coerce, read_settings
+from protect.configs.protect_release import from_release, is_release_config
 from protect.datasets.registry import DATASET_REGISTRY, dataset_name
 from protect.results import Scores, Summary, base_and_new, scores_of, summary_table
 from protect.trainers.launch import launch
@@ -21,6 +22,10 @@ def settings_from(arguments: Namespace) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for file in filter(None, (arguments.dataset_config_file, arguments.config_file)):
         settings |= read_settings(file)
+    if is_release_config(settings):
+        settings = from_release(settings, arguments.trial or "1")
+    elif arguments.trial:
+        raise ValueError("--trial goes with a config of ProTeCt's release. For others, use --seed and --output-dir.")
     flags = {key: getattr(arguments, key) for key, _ in TRAIN_FLAGS.values()}
     settings |= canonical({key: value for key, value in flags.items() if value not in (None, "")})
     words = arguments.opts
@@ -85,6 +90,8 @@ def download(arguments: Namespace) -> int:
     failures = 0
     for dataset in datasets:
         try:
+            if not hasattr(dataset, "download"):
+                raise ValueError("it has no source to download from.")
             dataset.download(arguments.root)
             print(f"{dataset.__name__} is ready in {arguments.root}")
         except (OSError, ValueError) as error:

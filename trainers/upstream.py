@@ -21,13 +21,13 @@ NOT_LEARNED = re.compile(r"token_prefix|token_suffix|ZS_image_encoder\.")
 
 
 def find_checkpoint(folder: Path, epoch: int | None) -> Path:
-    """As upstream: the epoch asked for, else the best on validation; and else the last."""
+    """As upstream: the epoch asked for, else the one saved as the best; and else the last."""
     if folder.is_file():
         return folder
     if epoch is not None:
         patterns = [f"model.pth.tar-{epoch}"]
     else:
-        patterns = ["model-best.pth.tar", "model.pth.tar-*", "last.pth"]
+        patterns = ["model-best.pth.tar", "model.pth.tar-*", "best.pth", "last.pth"]
     for pattern in patterns:
         found = [*folder.glob(pattern)] or [*folder.glob(f"*/{pattern}")]
         if len({path.parent for path in found}) > 1:
@@ -53,7 +53,7 @@ def read_checkpoint(path: Path) -> dict[str, Tensor]:
 
 
 def learned_part(state: dict[str, Any]) -> dict[str, Any]:
-    if any("prompt_learner." in key for key in state):
-        state = {key: value for key, value in state.items() if "prompt_learner." in key or "VPT" in key}
+    # A checkpoint of the prompt learner alone has neither name in its keys.
+    state = {key: value for key, value in state.items() if "prompt_learner." in key or "VPT" in key} or state
     prefix = re.compile(r"^(module\.|model\.|prompt_learner\.)*")
     return {prefix.sub("", key): value for key, value in state.items() if not NOT_LEARNED.search(key)}

@@ -27,7 +27,8 @@ TRAIN_FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
 def _add_train_arguments(parser: ArgumentParser) -> None:
     for flag, (key, options) in TRAIN_FLAGS.items():
         parser.add_argument(flag, dest=key, **options)
-    parser.add_argument("--config-file", help="the trainer's recipe")
+    parser.add_argument("--config-file", "--config", help="the trainer's recipe, or a config of ProTeCt's release")
+    parser.add_argument("--trial", help="with a config of ProTeCt's release, the number in the run's folder name")
     parser.add_argument("--dataset-config-file", help="the dataset's settings")
     parser.add_argument("--no-train", action="store_true", help="build the trainer and exit")
     add_plugin(parser)

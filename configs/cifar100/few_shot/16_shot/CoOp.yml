@@ -1,0 +1,4 @@
+_BASE_: ../../../trainers/CoOp_ProTeCt/vit_b16.yaml
+model.arch: coop
+data: {name: cifar100, sampler: {name: nshot, nshot: 16}}
+exp: ViT-B_16/few_shot/16-shot/CoOp

@@ -1,0 +1,4 @@
+_BASE_: ../../../trainers/CoOp_ProTeCt/vit_b16_imagenet.yaml
+model.arch: coop
+data: {name: imagenet, sampler: {name: nshot, nshot: 16}}
+exp: ViT-B_16/few_shot/16_shot/CoOp
