@@ -111,10 +111,23 @@ WITHOUT_EFFECT = {
     "DATASET.SOURCE_DOMAINS",
     "DATASET.TARGET_DOMAINS",
     "TRAINER.COOP.ALPHA",
+    "TRAINER.VPT.CTX_INIT",
     "LOSS.GM",
     "LOSS.NAME",
     "LOSS.ALPHA",
 }
+
+# A model records these, and they change nothing once it is trained. A key that ends in a dot stands for its node.
+TRAINING_ONLY = (
+    "OPTIM.",
+    "LOSS.",
+    "TRAINER.PROTECT.",
+    "TRAINER.COOP.W",
+    "TRAINER.TCP.KG_WEIGHT",
+    "TRAINER.LORA.PATCH_SHARE",
+    *(f"TRAINER.PROMPTSRC.{name}" for name in ("TEXT_LOSS_WEIGHT", "IMAGE_LOSS_WEIGHT", "GPA_MEAN", "GPA_STD")),
+    *(f"TRAINER.DAPT.{name}" for name in ("TXT_BETA", "VIS_BETA", "TXT_RBF_T", "VIS_DROPOUT")),
+)
 
 # A run may be resumed with other values of these: none changes its result.
 INCIDENTAL = {

@@ -21,6 +21,12 @@ load_plugins(map(str, (REPO / "docs/examples").glob("*.py")))
 TRAINERS = list(TRAINER_REGISTRY)
 
 
+@pytest.fixture
+def settings(settings):
+    depths = ("IVLP.PROMPT_DEPTH_TEXT", "IVLP.PROMPT_DEPTH_VISION", "VPT.PROMPT_DEPTH_VISION")
+    return settings | {f"TRAINER.{key}": 2 for key in depths}
+
+
 def frozen_weights(trainer):
     return [
         tensor.to_dense().clone()
@@ -80,7 +86,7 @@ def test_trainer(settings, tmp_path, name):
 
 
 def test_every_trainable_method_of_the_papers_has_a_twin():
-    methods = ["CoOp", "CoCoOp", "MaPLe", "KgCoOp", "ProGrad", "TCP", "PromptSRC", "DAPT"]
+    methods = ["CoOp", "CoCoOp", "MaPLe", "KgCoOp", "ProGrad", "TCP", "PromptSRC", "DAPT", "IVLP", "VPT"]
     assert {f"{name}_ProTeCt" for name in methods} <= set(TRAINERS)
 
 

@@ -10,10 +10,16 @@ from protect.trainers.config import build_config
 from protect.trainers.plugins import load_plugins
 from protect.trainers.registry import TRAINER_REGISTRY
 
+PROTOTYPES_ONLY = "TRAINER.DAPT.PROTOTYPE_GEN"  # upstream then writes them to a file, and does not train
+
 
 def launch(settings: Mapping[str, Any], plugins: Sequence[str] = (), build_only: bool = False) -> dict[str, Any]:
     """Train or evaluate, resuming an unfinished run and skipping a finished one. Returns its metrics."""
     load_plugins(plugins)
+    settings = dict(settings)
+    if coerce(PROTOTYPES_ONLY, settings.pop(PROTOTYPES_ONLY, False), False):
+        say("DAPT computes its prototypes as each run starts, so there is nothing to generate beforehand.")
+        return {}
     with distributed.process_group(coerce("USE_CUDA", settings.get("USE_CUDA", True), True)):
         cfg = build_config(settings)
         trainer = TRAINER_REGISTRY.get(cfg.TRAINER.NAME)(cfg)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from protect.classifier.saved_model import DESCRIPTION_FILE, SavedModel
+from protect.configs.defaults import TRAINING_ONLY
 from protect.configs.merge import coerce
 from protect.trainers.upstream import find_checkpoint
 
@@ -39,6 +40,10 @@ def model_digest(model: SavedModel | Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def _is_training_only(key: str) -> bool:
+    return key in TRAINING_ONLY or f"{key.rpartition('.')[0]}." in TRAINING_ONLY
+
+
 def describe_for_evaluation(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Complete the settings from the model to be evaluated, and refuse any that contradict it."""
     epoch = coerce("EVAL.LOAD_EPOCH", settings.get("EVAL.LOAD_EPOCH", -1), -1)
@@ -51,9 +56,10 @@ def describe_for_evaluation(settings: Mapping[str, Any]) -> dict[str, Any]:
 
     # The dataset may differ, as in cross-dataset evaluation. The backbone is checked by its weights, not its name.
     saved = {key: value for key, value in model.settings.items() if key != "DATASET.NAME"}
-    compared = sorted(set(saved) & set(settings) - {"MODEL.BACKBONE.NAME"})
+    trained_with = {key: value for key, value in saved.items() if _is_training_only(key)}
+    compared = sorted(set(saved) & set(settings) - {"MODEL.BACKBONE.NAME", *trained_with})
     clashes = [f"{key} {saved[key]!r}" for key in compared if meaning(key, settings[key]) != meaning(key, saved[key])]
     if clashes:
         raise ValueError(f"{settings['EVAL.MODEL_DIR']} was trained with other settings: {', '.join(clashes)}.")
     preprocessing = {key: model.preprocessing[name] for key, name in PREPROCESSING_KEYS.items()}
-    return {**preprocessing, **saved, **settings, "EVAL.MODEL_SHA256": model.digest}
+    return {**preprocessing, **saved, **settings, **trained_with, "EVAL.MODEL_SHA256": model.digest}

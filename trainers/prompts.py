@@ -23,6 +23,15 @@ ZERO_SHOT_TEMPLATES = {
     "Food101": "a photo of {}, a type of food.",
     "UCF101": "a photo of a person doing {}.",
 }
+# ProGrad's, which end in the name, so that a context can start as all their other words.
+NAME_LAST_TEMPLATES = ZERO_SHOT_TEMPLATES | {
+    "OxfordPets": "a type of pet, a photo of a {}.",
+    "OxfordFlowers": "a type of flower, a photo of a {}.",
+    "FGVCAircraft": "a type of aircraft, a photo of a {}.",
+    "DescribableTextures": "a texture of {}.",
+    "Food101": "a type of food, a photo of {}.",
+}
+DATASET_TEMPLATE = "<template>"  # as a CTX_INIT, asks for the dataset's among them
 
 
 def zero_shot_template(dataset: str) -> str:
@@ -87,12 +96,18 @@ def prompt_depth(depth: int, blocks: nn.ModuleList) -> range:
 
 
 class LearnedContext(Method):
-    """`ctx` takes the place of the template's first tokens, and starts as them if `from_words`."""
+    """`ctx` takes the place of the template's first tokens, and starts as them if `from_words`, but for `zeros`."""
 
     slots_before_name: int | None = None
 
     def __init__(
-        self, backbone: Backbone, classnames: Sequence[str], n_ctx: int, template: str = "", from_words: bool = False
+        self,
+        backbone: Backbone,
+        classnames: Sequence[str],
+        n_ctx: int,
+        template: str = "",
+        from_words: bool = False,
+        zeros: int = 0,
     ) -> None:
         super().__init__(backbone, classnames)
         if not 1 <= n_ctx <= (most := backbone.tokenizer.room - 1):
@@ -104,6 +119,7 @@ class LearnedContext(Method):
         self.ctx = random_vectors(n_ctx, backbone.text.width)
         if from_words:
             self.ctx = nn.Parameter(backbone.text.embed(words[:n_ctx]))
+            nn.init.zeros_(self.ctx[:zeros])
 
     def describe(self) -> str:
         return f"Prompt: {self.template!r}, whose first {self.n_ctx} tokens are learned"
@@ -123,6 +139,19 @@ def whole_phrase(n_ctx: int, phrase: str) -> tuple[int, str, bool]:
     """CoOp's rule, as `LearnedContext`'s arguments: a phrase sets the context's length."""
     words = phrase.replace("_", " ").split()
     return (len(words), " ".join([*words, "{}."]), True) if words else (n_ctx, "", False)
+
+
+def padded_template(n_ctx: int, dataset: str) -> tuple[int, str, bool, int]:
+    """ProGrad's rule: the context ends as the words of the dataset's template, and zero vectors fill its front."""
+    template = NAME_LAST_TEMPLATES.get(dataset, DEFAULT_TEMPLATE)
+    words = template.partition("{}")[0].split()
+    if (padding := n_ctx - len(words)) < 0:
+        raise ValueError(f"The context starts from {' '.join(words)!r}, so N_CTX must be at least {len(words)}.")
+    return n_ctx, "X " * padding + template, True, padding
+
+
+def phrase_or_template(n_ctx: int, phrase: str, dataset: str) -> tuple[int, str, bool, int]:
+    return padded_template(n_ctx, dataset) if phrase == DATASET_TEMPLATE else (*whole_phrase(n_ctx, phrase), 0)
 
 
 def phrase_start(n_ctx: int, phrase: str) -> tuple[int, str, bool]:

@@ -7,6 +7,7 @@ BUILT_IN = (
     "coop",
     "cocoop",
     "maple",
+    "ivlp",
     "kgcoop",
     "prograd",
     "tcp",

@@ -9,16 +9,18 @@ from protect.encoders.backbone import Backbone
 from protect.encoders.packing import Sentence
 from protect.encoders.text import TextPrompt
 from protect.trainers.native import register_method, register_twin
-from protect.trainers.prompts import LearnedContext, whole_phrase
+from protect.trainers.prompts import LearnedContext, phrase_or_template
 
 
 @register_twin
 @register_method
 class CoCoOp(LearnedContext):
-    config_keys = {"n_ctx": "TRAINER.COCOOP.N_CTX", "ctx_init": "TRAINER.COCOOP.CTX_INIT"}
+    config_keys = {"n_ctx": "TRAINER.COCOOP.N_CTX", "ctx_init": "TRAINER.COCOOP.CTX_INIT", "dataset": "DATASET.NAME"}
 
-    def __init__(self, backbone: Backbone, classnames: Sequence[str], n_ctx: int = 16, ctx_init: str = "") -> None:
-        super().__init__(backbone, classnames, *whole_phrase(n_ctx, ctx_init))
+    def __init__(
+        self, backbone: Backbone, classnames: Sequence[str], n_ctx: int = 16, ctx_init: str = "", dataset: str = ""
+    ) -> None:
+        super().__init__(backbone, classnames, *phrase_or_template(n_ctx, ctx_init, dataset))
         hidden = max(backbone.dim // 16, 1)
         first, second = nn.Linear(backbone.dim, hidden), nn.Linear(hidden, backbone.text.width)
         self.meta_net = nn.Sequential(OrderedDict(linear1=first, relu=nn.ReLU(), linear2=second))

@@ -8,7 +8,7 @@ from protect.encoders.backbone import Backbone
 from protect.encoders.text import TextPrompt
 from protect.trainers import distributed
 from protect.trainers.native import register_method, register_twin
-from protect.trainers.prompts import LearnedContext, random_vectors, whole_phrase
+from protect.trainers.prompts import LearnedContext, phrase_or_template, random_vectors
 
 CONTEXT_KEYS = {"n_ctx": "TRAINER.COOP.N_CTX", "ctx_init": "TRAINER.COOP.CTX_INIT"}
 
@@ -16,7 +16,11 @@ CONTEXT_KEYS = {"n_ctx": "TRAINER.COOP.N_CTX", "ctx_init": "TRAINER.COOP.CTX_INI
 @register_twin
 @register_method
 class CoOp(LearnedContext):
-    config_keys = CONTEXT_KEYS | {"csc": "TRAINER.COOP.CSC", "position": "TRAINER.COOP.CLASS_TOKEN_POSITION"}
+    config_keys = CONTEXT_KEYS | {
+        "csc": "TRAINER.COOP.CSC",
+        "position": "TRAINER.COOP.CLASS_TOKEN_POSITION",
+        "dataset": "DATASET.NAME",
+    }
 
     def __init__(
         self,
@@ -26,8 +30,9 @@ class CoOp(LearnedContext):
         ctx_init: str = "",
         csc: bool = False,
         position: str = "end",
+        dataset: str = "",
     ) -> None:
-        super().__init__(backbone, classnames, *whole_phrase(n_ctx, ctx_init))
+        super().__init__(backbone, classnames, *phrase_or_template(n_ctx, ctx_init, dataset))
         slots_before_name = {"end": self.n_ctx, "middle": self.n_ctx // 2, "front": 0}
         if position not in slots_before_name:
             raise ValueError(f"CLASS_TOKEN_POSITION must be end, middle or front, not {position!r}.")

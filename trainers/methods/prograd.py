@@ -4,21 +4,13 @@ from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from protect.encoders.backbone import Backbone
 from protect.trainers.method import Step
 from protect.trainers.methods.coop import CONTEXT_KEYS
 from protect.trainers.native import register_method, register_twin
-from protect.trainers.prompts import DEFAULT_TEMPLATE, ZERO_SHOT_TEMPLATES, FrozenText, LearnedContext
-
-TEMPLATES = ZERO_SHOT_TEMPLATES | {
-    "OxfordPets": "a type of pet, a photo of a {}.",
-    "OxfordFlowers": "a type of flower, a photo of a {}.",
-    "FGVCAircraft": "a type of aircraft, a photo of a {}.",
-    "DescribableTextures": "a texture of {}.",
-    "Food101": "a type of food, a photo of {}.",
-}
+from protect.trainers.prompts import DEFAULT_TEMPLATE, NAME_LAST_TEMPLATES, FrozenText, LearnedContext, padded_template
 
 
 @register_twin
@@ -37,16 +29,10 @@ class ProGrad(LearnedContext):
         dataset: str = "",
     ) -> None:
         """Any `ctx_init` means the dataset's template, padded in front with zero vectors."""
-        template = TEMPLATES.get(dataset, DEFAULT_TEMPLATE)
-        phrase = template.partition("{}")[0] if ctx_init else ""
-        padding = n_ctx - len(phrase.split())
-        if padding < 0:
-            raise ValueError(f"ProGrad starts from {phrase.strip()!r}, so N_CTX must be at least {n_ctx - padding}.")
-        super().__init__(backbone, classnames, n_ctx, "X " * padding + phrase + "{}.", from_words=bool(phrase))
-        if phrase:
-            nn.init.zeros_(self.ctx[:padding])
+        start = padded_template(n_ctx, dataset) if ctx_init else (n_ctx, "", False, 0)
+        super().__init__(backbone, classnames, *start)
         self.temperature, self.strength = temperature, strength
-        self.teacher = FrozenText(backbone, [template])
+        self.teacher = FrozenText(backbone, [NAME_LAST_TEMPLATES.get(dataset, DEFAULT_TEMPLATE)])
 
     def distillation_loss(self, step: Step) -> Tensor:
         teacher = self.logits(step.frozen_features(), self.teacher(self.classnames))

@@ -1,40 +1,28 @@
 """PromptSRC (Khattak et al., ICCV 2023): deep prompts in both towers, held near CLIP and averaged over epochs."""
 
 import math
-import re
 from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from open_clip import OPENAI_IMAGENET_TEMPLATES
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 
 from protect.encoders.backbone import Backbone
-from protect.encoders.image import ImagePrompt
 from protect.trainers.method import Shots, Step, Term
+from protect.trainers.methods import ivlp
 from protect.trainers.native import register_method, register_twin
-from protect.trainers.prompts import (
-    FrozenText,
-    LearnedContext,
-    check_image_prompt,
-    phrase_start,
-    prompt_depth,
-    random_vectors,
-)
+from protect.trainers.prompts import FrozenText
 
 TEACHER_TEMPLATES = [template("{}") for template in OPENAI_IMAGENET_TEMPLATES[:60]]
-SETTINGS = (
-    "n_ctx_text n_ctx_vision ctx_init prompt_depth_text prompt_depth_vision "
-    "text_loss_weight image_loss_weight gpa_mean gpa_std"
-)
+SETTINGS = (*ivlp.SETTINGS, "text_loss_weight", "image_loss_weight", "gpa_mean", "gpa_std")
 
 
 @register_twin
 @register_method
-class PromptSRC(LearnedContext):
-    config_keys = {name: f"TRAINER.PROMPTSRC.{name.upper()}" for name in SETTINGS.split()}
-    prompts_images = True
+class PromptSRC(ivlp.IVLP):
+    config_keys = {name: f"TRAINER.PROMPTSRC.{name.upper()}" for name in SETTINGS}
     average: Tensor
 
     def __init__(
@@ -51,26 +39,13 @@ class PromptSRC(LearnedContext):
         gpa_mean: float = 15.0,
         gpa_std: float = 1.0,
     ) -> None:
-        super().__init__(backbone, classnames, *phrase_start(n_ctx_text, ctx_init))
-        check_image_prompt(n_ctx_vision)
-        self.image_ctx = random_vectors(n_ctx_vision, backbone.vit.width)
-        self.deep_text, self.deep_image = (
-            nn.ParameterList(random_vectors(*first.shape) for _ in prompt_depth(depth, tower.blocks))
-            for first, depth, tower in (
-                (self.ctx, prompt_depth_text, backbone.text),
-                (self.image_ctx, prompt_depth_vision, backbone.vit),
-            )
+        super().__init__(
+            backbone, classnames, n_ctx_text, n_ctx_vision, ctx_init, prompt_depth_text, prompt_depth_vision
         )
         self.text_weight, self.image_weight = text_loss_weight, image_loss_weight
         self.gpa_mean, self.gpa_std = gpa_mean, gpa_std
         self.teacher = FrozenText(backbone, TEACHER_TEMPLATES, normalize_each=False)
         self.register_buffer("average", torch.zeros(sum(p.numel() for p in self.parameters())), persistent=False)
-
-    def encode_names(self, names: Sequence[str]) -> Tensor:
-        return self.encode_with(names, deep=list(self.deep_text))
-
-    def encode_images(self, inputs: Tensor) -> Tensor:
-        return self.backbone.vit(inputs, ImagePrompt(self.image_ctx, list(self.deep_image)))
 
     def terms(self, step: Step) -> dict[str, Term]:
         images, text = step.frozen_features(), self.teacher(self.classnames)
@@ -94,8 +69,3 @@ class PromptSRC(LearnedContext):
         parameters = list(self.parameters())
         for parameter, values in zip(parameters, self.average.split([p.numel() for p in parameters]), strict=True):
             parameter.copy_(values.view_as(parameter))
-
-    def name_for_upstream(self, key: str) -> str | None:
-        if deep := re.fullmatch(r"(text|image)_encoder\.transformer\.resblocks\.(\d+)\.VPT_shallow", key):
-            return f"deep_{deep[1]}.{int(deep[2]) - 1}"
-        return "image_ctx" if key == "image_encoder.VPT" else key

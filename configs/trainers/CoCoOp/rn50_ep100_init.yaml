@@ -1,0 +1,2 @@
+_BASE_: rn50_ep50.yaml
+OPTIM.MAX_EPOCH: 100

@@ -1,0 +1,3 @@
+_BASE_: rn50_c4_ep10_batch1_ctxv1.yaml
+OPTIM.MAX_EPOCH: 50
+TRAINER.COCOOP.N_CTX: 16
