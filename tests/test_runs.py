@@ -291,7 +291,7 @@ def test_upstreams_merge_order_and_spelling(settings, tmp_path):
     assert main(["train", *map(str, files), "--seed", "0", "--trainer", "MaPLe", *words(pairs)]) == 0
     recorded = read_settings(tmp_path / "run/config.yaml")
     keys = "SEED DATASET.NUM_SHOTS OPTIM.LR OPTIM.MAX_EPOCH TRAINER.NAME TRAINER.COOP.CTX_INIT"
-    assert [recorded[key] for key in keys.split()] == [0, 1, 1e-5, 3, "CoOp_ProTeCt", "a photo of a"]
+    assert [recorded[key] for key in keys.split()] == [0, 1, 1e-5, 3, "CoOp_ProTeCt", "<template>"]
 
 
 @pytest.mark.parametrize(

@@ -17,9 +17,10 @@ from protect.datasets.registry import DATASET_REGISTRY
 from protect.encoders.backbone import Backbone, files_stamp
 from protect.encoders.hardware import choose_device
 from protect.trainers import distributed
+from protect.trainers.conventions import as_upstream_means
 from protect.trainers.loading import describe_for_evaluation
+from protect.trainers.records import recorded_settings
 from protect.trainers.registry import TRAINER_REGISTRY
-from protect.trainers.run import recorded_settings
 
 # Several methods share CoOp's config node without these, which must then not look as if they had an effect.
 LAYOUT_KEYS = ("TRAINER.COOP.CSC", "TRAINER.COOP.CLASS_TOKEN_POSITION")
@@ -27,7 +28,7 @@ LAYOUT_KEYS = ("TRAINER.COOP.CSC", "TRAINER.COOP.CLASS_TOKEN_POSITION")
 
 def build_config(settings: Mapping[str, Any]) -> CfgNode:
     """`settings` maps dotted keys to values, or to text as typed on a command line."""
-    settings = canonical(settings)
+    settings = as_upstream_means(canonical(settings))
     if coerce("EVAL.ONLY", settings.get("EVAL.ONLY", False), False) and settings.get("EVAL.MODEL_DIR"):
         settings = describe_for_evaluation(settings)
     if not settings.get("TRAINER.NAME"):
