@@ -3,7 +3,7 @@
 source "$(dirname "$0")/protocols.sh"
 arguments RUNS "$@"
 OUTPUT=$(cd "$RUNS" && pwd)_variants
-for DATASET in ${VARIANTS:-imagenetv2 imagenet_sketch imagenet_a imagenet_r}; do
+for DATASET in ${VARIANTS:-$IMAGENET_VARIANTS}; do
     for model in "$RUNS"/seed*; do
         # A run's own config, so that its trainer, backbone and leaf texts carry over.
         protect train --root "$DATA" --config-file "$model/config.yaml" --eval-only --model-dir "$model" \

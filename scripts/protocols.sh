@@ -7,6 +7,8 @@ SEEDS=${SEEDS:-1 2 3}
 SHOTS=16
 SETTINGS=()
 W= VARIANT= # parts of folder names, set by the scripts that have them
+OTHER_DATASETS="caltech101 oxford_pets stanford_cars oxford_flowers food101 fgvc_aircraft sun397 dtd eurosat ucf101"
+IMAGENET_VARIANTS="imagenetv2 imagenet_sketch imagenet_a imagenet_r"
 
 # arguments "NAME..." "$@": assign the script's arguments to those names, and the rest to SETTINGS.
 arguments() {
@@ -20,6 +22,13 @@ arguments() {
     SETTINGS=("$@")
 }
 
+# context_arguments "$@": those of CoOp's main.sh, which describe the context.
+context_arguments() {
+    arguments "DATASET CFG CTP NCTX SHOTS CSC" "$@"
+    VARIANT=/nctx${NCTX}_csc${CSC}_ctp$CTP
+    SETTINGS=(TRAINER.COOP.N_CTX "$NCTX" TRAINER.COOP.CSC "$CSC" TRAINER.COOP.CLASS_TOKEN_POSITION "$CTP" "${@:7}")
+}
+
 # run FOLDER [FLAG ...] [KEY VALUE ...]: one run of TRAINER with recipe CFG on DATASET, with SEED.
 run() {
     local folder=$1 recipes=$REPO/configs/trainers/${RECIPES:-$TRAINER} dataset=$REPO/configs/datasets/$DATASET.yaml
@@ -28,7 +37,6 @@ run() {
         echo "error: there is no dataset '$DATASET'. Choose from:" $(basename -s .yaml "$REPO"/configs/datasets/*) >&2
         exit 2
     fi
-    [[ -f $recipes/datasets/$DATASET.yaml ]] && dataset=$recipes/datasets/$DATASET.yaml
     protect train --root "$DATA" --seed "$SEED" --trainer "$TRAINER" --output-dir "$OUTPUT/$folder" \
         --dataset-config-file "$dataset" --config-file "$recipes/$CFG.yaml" "$@" ${SETTINGS[@]+"${SETTINGS[@]}"}
 }
@@ -60,10 +68,14 @@ test_half() {
     evaluate "$(base_to_new_folder "test_$1")" "${2:-$trained}" DATASET.SUBSAMPLE_CLASSES "$1"
 }
 
-test_new() {
-    test_half new
-    protect results "$OUTPUT/$(dirname "$(base_to_new_folder train_base)")" "$OUTPUT/$(dirname "$(base_to_new_folder test_new)")"
+# test_new_into FOLDER: with another folder in OUTPUT's place for the test.
+test_new_into() {
+    local trained=$OUTPUT/$(base_to_new_folder train_base)
+    OUTPUT=$1 test_half new "$trained"
+    protect results "$(dirname "$trained")" "$1/$(dirname "$(base_to_new_folder test_new)")"
 }
+
+test_new() { test_new_into "$OUTPUT"; }
 
 test_both_halves() { for half in base new; do test_half $half "$DIR/base/seed$SEED"; done; }
 

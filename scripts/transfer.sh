@@ -4,8 +4,8 @@ source "$(dirname "$0")/protocols.sh"
 arguments "TRAINER CFG TARGETS" "$@"
 RECIPES=${RECIPES:-${TRAINER%_ProTeCt}}
 case $TARGETS in
-    datasets) TARGETS="caltech101 oxford_pets stanford_cars oxford_flowers food101 fgvc_aircraft sun397 dtd eurosat ucf101" ;;
-    domains) TARGETS="imagenetv2 imagenet_sketch imagenet_a imagenet_r" ;;
+    datasets) TARGETS=$OTHER_DATASETS ;;
+    domains) TARGETS=$IMAGENET_VARIANTS ;;
 esac
 for SEED in $SEEDS; do
     DATASET=imagenet few_shot

@@ -3,6 +3,7 @@
 import json
 import shlex
 import sys
+from itertools import pairwise
 
 import pytest
 
@@ -24,21 +25,78 @@ SCRIPTS = {
     "promptsrc/xd_train.sh imagenet 1": "imagenet/PromptSRC/vit_b16_c2_ep20_batch4_4+4ctx_cross_datasets_16shots/seed1",
     "promptsrc/reproduce_few_shot.sh dtd 4 w": "few_shot/dtd/PromptSRC/vit_b16_c2_ep50_batch4_4+4ctx_few_shot_4shots/seed1",
     "kgcoop/base2new_train.sh dtd 8.0": "base2new/train_base/dtd/shots_16_8.0/KgCoOp/vit_b16_ep100_ctxv1/seed1",
-    "tcp/base2new_train.sh": "base2new/train_base/imagenet/shots_16/TCP/vit_b16_ep100_ctxv1/seed1",
+    "kgcoop/run.sh": "base2new/train_base/caltech101/shots_16_8.0/KgCoOp/vit_b16_ep100_ctxv1/seed1",
+    "zsclip/zeroshot.sh dtd rn50": "ZeroshotCLIP/rn50/dtd",
+    "prograd/zeroshot.sh dtd rn50": "ZeroshotCLIP/rn50/dtd",
+    "prograd/main.sh dtd rn50 end 16 8 False": "dtd/CoOp/rn50_8shots/nctx16_cscFalse_ctpend/seed1",
+    "prograd/prograd.sh dtd rn50 end 16 8 False": "dtd/ProGrad/rn50_8shots/nctx16_cscFalse_ctpend/seed1",
+    "prograd/eval.sh imagenetv2 rn50": "evaluation/CoOp/rn50_4shots/nctx16_cscFalse_ctpend/imagenetv2/seed1",
+    "prograd/base2new_train_main.sh dtd": "base2new/train_base/dtd/shots_4/CoOp/rn50_ep100/seed1",
+    "prograd/base2new_test_prograd.sh dtd": "base2new/test_new/dtd/shots_4/ProGrad/rn50_ep100/seed1",
+    "dapt/main.sh dtd 4 0": "dtd/DAPT/vit_b16_ep100_4shots/seed1",
+    "dapt/main.sh imagenet 16 0": "imagenet/DAPT/vit_b16_ep50_16shots/seed1",
+    "dapt/eval.sh 0": "imagenetv2/DAPT/vit_b16_ep50_16shots/seed1",
+    "vpt/base2new_train_vpt.sh dtd 1": "base2new/train_base/dtd/shots_16/VPT/vit_b16_c2_ep5_batch4_4/seed1",
+    "independent-vlp/xd_test_ivlp.sh dtd 1": "evaluation/IVLP/vit_b16_c2_ep5_batch4_2+2ctx_16shots/dtd/seed1",
+    "language-prompting/reproduce_lp.sh dtd 1 w": "base2new/test_base/dtd/shots_16/IVLP/vit_b16_c2_ep5_batch4_4ctx_language_only/seed1",
     "transfer.sh DAPT_ProTeCt vit_b16_ep50 domains": "imagenet/DAPT_ProTeCt/vit_b16_ep50_16shots/seed1",
     "protect_maple.sh imagenet 16": "imagenet/MaPLe_ProTeCt/vit_b16_imagenet_16shots/seed1",
 }
 
 
-@pytest.mark.parametrize("script", SCRIPTS)
-def test_scripts_use_upstreams_folders(tmp_path, script):
+@pytest.fixture
+def trainings(tmp_path):
+    """The arguments of each `protect train` that a script asks for."""
     # A stand-in interpreter, which says that it has the package and then prints what it is asked to run.
     (tmp_path / "python").write_text('#!/bin/sh\n[ "$1" = -I ] || echo "$@"\n')
     (tmp_path / "python").chmod(0o755)
-    done = run("bash", *f"scripts/{script}".split(), PATH=f"{tmp_path}:/usr/bin:/bin", SEEDS="1", OUTPUT="output")
-    arguments = shlex.split(done.stdout.splitlines()[0])
-    assert arguments[arguments.index("--output-dir") + 1] == f"output/{SCRIPTS[script]}"
+
+    def of(script, **environment):
+        environment |= {"PATH": f"{tmp_path}:/usr/bin:/bin", "SEEDS": "1", "OUTPUT": ""}
+        lines = run("bash", *f"scripts/{script}".split(), **environment).stdout.splitlines()
+        return [arguments for arguments in map(shlex.split, lines) if "train" in arguments]
+
+    return of
+
+
+def value_of(key, arguments):
+    """The last one wins."""
+    return dict(pairwise(arguments)).get(key)
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_scripts_use_upstreams_folders(trainings, script):
+    arguments = trainings(script)[0]
+    assert value_of("--output-dir", arguments) == f"output/{SCRIPTS[script]}"
     assert all((REPO / word).exists() for word in arguments if word.endswith(".yaml"))
+
+
+def test_tcps_and_kgcoops_own_output_folders(trainings):
+    runs = trainings("tcp/base2new_train.sh", DATASETS="dtd sun397")
+    rest = "shots_16_1.0/TCP/vit_b16_ep100_ctxv1/seed1"
+    assert [(value_of("--output-dir", words), value_of("OPTIM.MAX_EPOCH", words)) for words in runs] == [
+        (f"output_1108_4/base2new/train_base/dtd/{rest}", "50"),
+        (f"output_1108_4_eval/base2new/test_new/dtd/{rest}", "50"),
+        (f"output_1108_4/base2new/train_base/sun397/{rest}", "25"),
+        (f"output_1108_4/base2new/test_new/sun397/{rest}", "25"),
+    ]
+    assert value_of("--model-dir", runs[1]) == value_of("--output-dir", runs[0])
+    (only,) = trainings("kgcoop/xd_train.sh", DATASETS="dtd")
+    folder = "output_1120_xd/base2new/train_base/dtd/shots_4_8.0/KgCoOp/vit_b16_ep100_ctxv1/seed1"
+    assert (value_of("--output-dir", only), value_of("DATASET.SUBSAMPLE_CLASSES", only)) == (folder, None)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "strength"),
+    [
+        ("dtd rn50 end 16 8 False", "0.8"),
+        ("eurosat rn50 end 16 16 False LOSS.LAMBDA 1", "1"),
+        ("dtd rn50_ep100 end 16 4 False", None),
+        ("food101 rn50 end 16 16 False", None),
+    ],
+)
+def test_prograds_weaker_projection(trainings, arguments, strength):
+    assert value_of("LOSS.LAMBDA", trainings(f"prograd/prograd.sh {arguments}")[0]) == strength
 
 
 def test_the_papers_script_ends_in_a_table(tiny, data_root, tmp_path):

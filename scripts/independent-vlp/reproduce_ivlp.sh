@@ -1,0 +1,6 @@
+#!/usr/bin/env bash
+# IVLP, with released weights, on base and new classes.
+source "$(dirname "$0")/../protocols.sh"
+TRAINER=IVLP CFG=${CFG:-vit_b16_c2_ep5_batch4_2+2ctx}
+arguments "DATASET SEED DIR" "$@"
+test_both_halves

@@ -1,0 +1,6 @@
+#!/usr/bin/env bash
+# ProGrad at 4 shots, trained on the base classes.
+source "$(dirname "$0")/../protocols.sh"
+TRAINER=ProGrad CFG=rn50_ep100 SHOTS=4
+arguments DATASET "$@"
+for SEED in $SEEDS; do train_base; done

@@ -1,0 +1,6 @@
+#!/usr/bin/env bash
+# VPT, trained for other datasets and domains.
+source "$(dirname "$0")/../protocols.sh"
+TRAINER=VPT CFG=vit_b16_c2_ep5_batch4_4
+arguments "DATASET SEED" "$@"
+few_shot
