@@ -59,7 +59,7 @@ def is_list(file: Path, reading: Reading) -> bool:
     if reading.tree_fields:
         return False
     try:
-        records = _records(file, reading)
+        records = _records(file, reading, at_most=200)
     except ValueError:
         return False  # reading it as a tree names the cause
     if not len(records) or records.nesting or records.choices(None, PARENT):
@@ -70,11 +70,11 @@ def is_list(file: Path, reading: Reading) -> bool:
     return len(records.fields) > 1 and first.key.endswith("id") and bool(_folder_option(records, first.values[0]))
 
 
-def _records(file: Path, reading: Reading) -> Records:
+def _records(file: Path, reading: Reading, at_most: int | None = None) -> Records:
     of_list = Reading(path=reading.path, label=reading.label, group=reading.group)
     if file.suffix.lower() in DOCUMENTS:
         return read_records(file, of_list)
-    rows = read_rows(file)
+    rows = read_rows(file, at_most)
     if len(rows[0].cells) == 1 and all(PATH_THEN_LABEL.fullmatch(row.cells[0]) for row in rows):
         rows = tidy_rows(file, map(_split_at_space, rows))
     # The header, and any title, are the rows before the first that names an image.

@@ -28,11 +28,11 @@ def test_each_limit(tmp_path):
     (tmp_path / "wide.csv").write_text("a," * 50_000 + "\n" + "b,c\n" * 50_000)
     (tmp_path / "deep.txt").write_text("a/" * 100_000)
     (tmp_path / "long.txt").write_text("a" * 10_000_000)
-    (tmp_path / "values.json").write_text("[" + "[]," * 60_000_000 + "[]]")
-    (tmp_path / "cells.csv").write_text(("a" + "," * 498 + "b\n") * 100_000)
+    (tmp_path / "values.json").write_text("[" + "[]," * 30_000_000 + "[]]")
+    (tmp_path / "cells.csv").write_text(("a" + "," * 498 + "b\n") * 30_000)
     Image.new("1", (30_000, 30_000)).save(tmp_path / "vast.png")
     causes = {
-        "large.csv": "more than 200 MB",
+        "large.csv": "more than 100 MB",
         "many.txt": "more than 500,000 nodes",
         "wide.csv": "more than 500 columns",
         "deep.txt": "more than 100 levels",

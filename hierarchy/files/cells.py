@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 # Together these keep any file within 2 GB of memory.
-MAX_FILE_BYTES = 200 * 2**20
+MAX_FILE_BYTES = 100 * 2**20
 MAX_LINE_LENGTH = 1_000_000
 MAX_ROWS = 3_000_000
 MAX_COLUMNS = 500
@@ -69,8 +69,9 @@ def read_lines(path: Path) -> Iterator[str]:
         yield line
 
 
-def read_rows(path: Path) -> list[Row]:
-    return tidy_rows(path, _sheet_rows(path) if path.suffix.lower() == ".xlsx" else _delimited_rows(path))
+def read_rows(path: Path, at_most: int | None = None) -> list[Row]:
+    numbered = _sheet_rows(path) if path.suffix.lower() == ".xlsx" else _delimited_rows(path)
+    return tidy_rows(path, islice(numbered, at_most))
 
 
 def tidy_rows(path: Path, numbered: Numbered) -> list[Row]:

@@ -34,7 +34,7 @@ class Field:
     @cached_property
     def variety(self) -> int:
         """How many different values it has."""
-        return len({name_key(value) for value in self.values if value})
+        return len({hash(name_key(value)) for value in self.values if value})  # the keys would be a second copy
 
     @property
     def is_unique(self) -> bool:

@@ -153,10 +153,10 @@ class _Layout:
         if self.records.lines and ranks.has_stray_slashes(names):
             slashed = next(name for name in names if "/" in name)
             return f"cannot tell whether {slashed!r} is one name, or a path as --ranks would make it"
-        ((commonest, uses),) = Counter(map(name_key, names)).most_common(1)
-        has_ids = any(field.has_codes and field.is_unique for field in self.records.fields)
-        if uses > 1 and commonest and has_ids:
-            return f"{uses} ids have the name {commonest!r}. Rename them, or let them be one class as below"
+        if any(field.has_codes and field.is_unique for field in self.records.fields):
+            ((commonest, uses),) = Counter(map(name_key, names)).most_common(1)
+            if uses > 1 and commonest:
+                return f"{uses} ids have the name {commonest!r}. Rename them, or let them be one class as below"
         return None
 
     def _add_ranks(self, fields: Sequence[Field]) -> None:

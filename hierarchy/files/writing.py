@@ -84,7 +84,7 @@ def is_written_tree(path: Path) -> bool:
     suffix = path.suffix.lower()
     try:
         if suffix in TABLES:
-            return read_rows(path)[0].cells == HEADER
+            return read_rows(path, at_most=1)[0].cells == HEADER
         return tree_bytes(read_tree(path), suffix) == path.read_bytes()
     except ValueError:
         return False
