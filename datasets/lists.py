@@ -31,7 +31,7 @@ PATH_THEN_LABEL = re.compile(rf"(?P<path>.*{IMAGE_FILE.pattern.removesuffix('$')
 def read_list(file: Path, reading: Reading) -> list[Labelled]:
     records = _records(file, reading)
     paths = _path_field(records, reading)
-    others = [field for field in records.fields if field is not paths and any(field.values)]
+    others = [field for field in records.fields if field is not paths and (any(field.values) or _is_label(field))]
     groups = next(iter(records.choices(reading.group, GROUP)), None)
     if not reading.group and (others == [groups] or (groups and records.get(reading.label or "") is groups)):
         groups = None  # it is the label
@@ -108,6 +108,10 @@ def _path_field(records: Records, reading: Reading) -> Field:
     likeliest = max(records.fields, key=lambda field: field.variety)
     options = ["--path-field", likeliest, *_folder_option(records, likeliest.values[0])]
     raise records.unclear("no field names image files with their suffix", *options)
+
+
+def _is_label(field: Field) -> bool:
+    return bool(LABEL_HEADINGS[0].fullmatch(field.key))
 
 
 def _labels(records: Records, paths: Field, others: Sequence[Field], reading: Reading) -> Sequence[tuple[str, ...]]:

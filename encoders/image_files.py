@@ -20,6 +20,7 @@ File = str | os.PathLike[str] | bytes | IO[bytes]
 Picture = File | Image.Image
 
 MAX_PIXELS, MAX_JPEG_PIXELS = 179_000_000, 260_000_000
+MAX_PIXELS_OF = dict.fromkeys(("WEBP", "HEIF", "AVIF"), 110_000_000)  # their decoders hold several copies
 # Resizing by the short side makes a sliver enormous.
 MAX_ASPECT_RATIO = 100
 # All threads together decode this many pixels at a time, or one picture that has more.
@@ -136,7 +137,8 @@ def _decode(file: IO[bytes], enough: int | None) -> Image.Image:
     if enough:
         image.draft(None, (enough, enough))
     # A progressive JPEG is held whole by its decoder, whatever the scale.
-    with _room_for(whole_size if image.info.get("progressive") else image.size, MAX_PIXELS):
+    held_size = whole_size if image.info.get("progressive") else image.size
+    with _room_for(held_size, MAX_PIXELS_OF.get(image.format or "", MAX_PIXELS)):
         if deep_pixels.is_deep_colour(image):
             image = deep_pixels.with_low_bytes(image, file)
         upright = _upright_rgb(image)

@@ -118,6 +118,8 @@ def test_one_reading_serves_a_tree_and_a_list(listed):
 def test_a_group_column_and_an_escaped_label(listed):
     images = read_labelled(listed("l.csv", "path,group,kind\nA,x,'=1+1\nB,,kite\n"))
     assert [(image.names, image.group) for image in images] == [(("=1+1",), "x"), (("kite",), "")]
+    with pytest.raises(ValueError, match="line 2: the row has no label"):
+        read_labelled(listed("l.csv", "path,label,group\nA,,x\n"))
 
 
 def test_tree_show_takes_a_list(listed, capsys):

@@ -38,7 +38,7 @@ def test_each_limit(tmp_path):
         "deep.txt": "more than 100 levels",
         "long.txt": "over 1,000,000 characters",
         "values.json": "more than 4,000,000 values",
-        "cells.csv": "more than 10,000,000 cells",
+        "cells.csv": "more than 8,000,000 cells",
     }
     messages = run(sys.executable, "-c", CAPPED, *causes, cwd=tmp_path).stderr.splitlines()
     for message, cause in zip(messages[-8:], [*causes.values(), "exceeds limit"], strict=True):
