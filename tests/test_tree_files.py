@@ -192,8 +192,15 @@ def test_a_second_file_names_the_ids(tmp_path, suffix):
     with pytest.raises(ValueError, match="--names"):
         read(tmp_path, "edges.txt", edges)
     assert leaf_paths(read(tmp_path, "edges.txt", edges, names=names)) == EXPECTED
+    assert leaf_paths(read(tmp_path, "edges.txt", "1 0\n" + edges, names=names, id="1", parent="2")) == EXPECTED
     with pytest.raises(ValueError, match="no name for 1 of the ids, such as 9"):
         read(tmp_path, "edges.txt", edges + "9 1\n", names=names)
+
+
+def test_a_parent_0_that_has_a_name_is_a_node(tmp_path):
+    (tmp_path / "names.txt").write_text("0 bird\n1 owl\n2 kite\n")
+    tree = read(tmp_path, "t.csv", "id,parent_id\n1,0\n2,0.0\n", names=tmp_path / "names.txt")
+    assert leaf_paths(tree) == {"bird > owl", "bird > kite"}
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Any file as records, by its suffix, and the file that names ids."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from protect.hierarchy.files.cells import read_rows
@@ -29,8 +29,15 @@ def read_records(path: Path, reading: Reading) -> Records:
     raise ValueError(f"Save {path} as .csv, .xlsx, .txt, .json or .yaml: {suffix} files cannot be read.")
 
 
-def names_of(ids: Iterable[str], file: str | os.PathLike[str], reading: Reading) -> dict[str, str]:
-    """Each id's name. Empty where these are words that the file does not know: it may be meant for another input."""
+def names_of(ids: Collection[str], file: str | os.PathLike[str], reading: Reading) -> dict[str, str]:
+    """Every code needs a name. A word does not, since the file may be meant for another input."""
+    names = known_names(ids, file, reading)
+    if missing := [id_ for id_ in ids if id_ not in names and CODE.fullmatch(id_)]:
+        raise ValueError(f"{file} has no name for {len(missing):,} of the ids, such as {missing[0]}.")
+    return names
+
+
+def known_names(ids: Iterable[str], file: str | os.PathLike[str], reading: Reading) -> dict[str, str]:
     records = read_records(Path(file), Reading(name=reading.name))
     keys = {id_: name_key(plain_id(id_)) for id_ in ids}
     wanted = set(keys.values())
@@ -51,8 +58,6 @@ def names_of(ids: Iterable[str], file: str | os.PathLike[str], reading: Reading)
     for row, (id_, name) in enumerate(zip(id_field.values, name_field.values, strict=True)):
         if name and table.setdefault(name_key(plain_id(id_)), name) != name:
             raise ValueError(f"{records.place(row)}: the id {id_} has a second name, {name!r}.")
-    if missing := [id_ for id_, key in keys.items() if key not in table and CODE.fullmatch(id_)]:
-        raise ValueError(f"{file} has no name for {len(missing):,} of the ids, such as {missing[0]}.")
     return {id_: table[key] for id_, key in keys.items() if key in table}
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from protect.hierarchy.building import TreeBuilder
 from protect.hierarchy.files import links, ranks
@@ -10,7 +11,8 @@ from protect.hierarchy.files.levels import headed_levels, headless_levels
 from protect.hierarchy.files.nested import KEY, LISTED, WRAPPER
 from protect.hierarchy.files.questions import NAMES_OPTION, ask, likeliest_name
 from protect.hierarchy.files.records import Field, Records
-from protect.hierarchy.files.vocabulary import CHILDREN, CODE, IDENTIFIER, NAME, PARENT, TEXT
+from protect.hierarchy.files.sources import known_names
+from protect.hierarchy.files.vocabulary import CHILDREN, CODE, IDENTIFIER, NAME, PARENT, TEXT, plain_id
 from protect.hierarchy.reading import Reading
 from protect.hierarchy.tree import PATH_SEPARATOR, name_key
 
@@ -107,6 +109,9 @@ class _Layout:
 
     def _add_by_parent(self) -> None:
         names = self._names()
+        if self.reading.names and self.ids and names is self.ids[0].values:
+            self._add_bare_ids(self.ids[0], self.parents[0])
+            return
         # An id may have any heading: the parents' values show which field it is.
         others = [field for field in self.rest if field.values is not names and field.is_unique]
         if pair := links.id_and_parent(self.ids if self.reading.id else self.ids + others, self.parents):
@@ -127,12 +132,22 @@ class _Layout:
             self._add_levels(headless_levels(self.records, self.rest))
             return
         child, parent = pair
-        if not self.reading.names and (child.has_codes or parent.has_codes):
-            if child.has_codes and any(map(CODE.fullmatch, parent.values)):
-                options = ("--name-field", child, "--parent-field", parent, *NAMES_OPTION)
-                raise self.records.unclear("there are ids but no names", *options)
+        if self.reading.names:
+            self._add_bare_ids(child, parent)
+        elif child.has_codes and any(map(CODE.fullmatch, parent.values)):
+            options = ("--id-field", child, "--parent-field", parent, *NAMES_OPTION)
+            raise self.records.unclear("there are ids but no names", *options)
+        elif child.has_codes or parent.has_codes:
             raise ask(self.records, self.rest, "cannot tell ids from names")
-        self.builder.add_links(links.by_name(self.records, parent, child.values, self.texts))
+        else:
+            self.builder.add_links(links.by_name(self.records, parent, child.values, self.texts))
+
+    def _add_bare_ids(self, children: Field, parents: Field) -> None:
+        """A top node may have no record, so only the file of names tells whether a parent 0 is a node or none."""
+        ids, above = (list(map(plain_id, field.values)) for field in (children, parents))
+        named = known_names({*ids, *above}, self.reading.names or "", self.reading)
+        above = ["" if name_key(id_) in links.NO_ID and id_ not in named else id_ for id_ in above]
+        self.builder.add_links(links.by_name(self.records, replace(parents, values=above), ids, self.texts))
 
     def _add_levels(self, fields: Sequence[Field]) -> None:
         if len(fields) > 1:
