@@ -1,150 +1,206 @@
-"""`python -m benchmarks.presets CHECK [PRESET [KEY VALUE ...]]`: the figures of docs/presets.md. Reads DATA."""
+"""`python -m benchmarks.presets [CHECK ...]`: the figures of docs/presets.md. Reads DATA.
 
-import gzip
-import os
-import sys
-import time
+Features come from the cache, and each draw's figures are kept in `--results`, so it resumes where it stopped.
+"""
+
+import json
+from argparse import ArgumentParser
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext, redirect_stdout
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
-from statistics import harmonic_mean
-from tempfile import TemporaryDirectory
-from typing import Any
-from unittest import mock
+from statistics import fmean
 
-import numpy as np
 import torch
-from PIL import Image
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from torch import Tensor
 
-import protect
-from benchmarks.measure import DATA
-from protect.configs.merge import read_settings
-from protect.datasets.base import DatasetBase, Datum
-from protect.datasets.build import build_dataset
-from protect.datasets.own import place_in_tree, read_labelled, tree_of_labels
-from protect.datasets.splits import by_class, few_shot
-from protect.hierarchy.metrics import percent
-from protect.results import Summary, scores_of, summary_table
-from protect.trainers import kernel
-from protect.trainers.config import build_config
-from protect.trainers.evaluation import Evaluation
-from protect.trainers.registry import TRAINER_REGISTRY
+from benchmarks.photos import NAMES
+from benchmarks.situations import Encoded
+from protect.atomic import write_files
+from protect.classifier.calibration import Calibration, HeldOut
+from protect.classifier.collection import Collection
+from protect.classifier.estimation import even_weights
+from protect.classifier.familiarity import Scores
+from protect.classifier.names import NameReader
+from protect.classifier.outlook import Outlook
+from protect.classifier.photos import Photos
+from protect.classifier.preset import HeadClassifier, Recipe
+from protect.fitting import DEFAULT_BACKBONE
+from protect.hierarchy.analysis import hedged
+from protect.hierarchy.tree import Tree
+from protect.terminal import format_table
 
-SEEDS = [int(seed) for seed in os.environ.get("SEEDS", "1 2 3").split()]
-FASHION_FILES = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist (Xiao et al., 2017)
-FASHION_TREE = (  # model-labelled, in the order of the dataset's labels
-    "clothing/top/t-shirt,clothing/trousers,clothing/top/pullover,clothing/dress,clothing/top/coat,"
-    "footwear/sandal,clothing/top/shirt,footwear/sneaker,bag,footwear/ankle boot"
-)
-Record = Callable[[str, dict[str, float]], None]
-
-
-def train_and_test(recipe: dict[str, Any], seed: int, data: DatasetBase, train: Sequence[Datum]) -> Evaluation:
-    with TemporaryDirectory() as folder:
-        cfg = build_config(recipe | {"SEED": seed, "OUTPUT_DIR": folder, "TEST.NO_TEST": True})
-        trainer = TRAINER_REGISTRY.get(cfg.TRAINER.NAME)(cfg, DatasetBase(train, tree=data.tree, cuts=data.cuts))
-        trainer.train()
-    return trainer.evaluate(data.test)
+Figures = dict[str, float]
+PROMISES = (0.9, 0.95, 0.99)
+STRENGTHS = (1.0, 10.0, 100.0, 1000.0, 10000.0)  # logistic regression's C
 
 
-def cifar(recipe: dict[str, Any]) -> DatasetBase:
-    return build_dataset(build_config(recipe | {"DATASET.NAME": "Cifar100", "DATASET.ROOT": DATA, "SEED": 1}))
+class Fitted:
+    """What `fit` does once the photos are encoded, but for the inner nodes' rows, which no figure here reads."""
+
+    def __init__(self, data: Encoded, photos: Photos, seed: int, tree: Tree | None = None) -> None:
+        self.data, self.tree = data, tree or data.tree
+        self.collection = Collection(photos.without_copies(), self.tree, data.tower.layout)
+        self.learner = Recipe(NameReader(data.tower.backbones[0]), seed=seed).learner(self.collection)
+
+    def score(self, features: Tensor) -> Scores:
+        points = self.collection.standardizer(features)
+        return self.learner.leaves.score(points, features[:, : self.data.tower.backbones[0].dim].float())
+
+    def is_right(self, photos: Photos) -> Tensor:
+        return self.tree.leaves[self.score(photos.features).logits.argmax(-1)] == photos.targets
 
 
-def rivals(recipe: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    paper = read_settings("configs/trainers/CoOp_ProTeCt/vit_b16.yaml") | {"TRAIN.TENSORBOARD": False}
-    backbone = {key: value for key, value in recipe.items() if key.startswith("MODEL.")}
-    names = ("ZeroshotCLIP", "CoOp_ProTeCt")
-    return {name: paper | backbone | {"TRAINER.NAME": name} for name in names} | {recipe["TRAINER.NAME"]: recipe}
+def zero_shot_is_right(data: Encoded, photos: Photos) -> Tensor:
+    classifier = HeadClassifier.zero_shot(data.tower, data.tree, Recipe(NameReader(data.tower.backbones[0])))
+    return classifier.score(photos.features).logits.argmax(-1) == data.labels(photos)
 
 
-def compare(recipe: dict[str, Any], record: Record, data: DatasetBase) -> None:
-    for name, rival in rivals(recipe).items():
-        for shots in (0,) if name == "ZeroshotCLIP" else (1, 4):
-            for seed in SEEDS if shots else SEEDS[:1]:
-                train = few_shot(data.train_x, [], shots, seed)[0] if shots else []
-                record(f"{name}, {shots} shots", scores_of(train_and_test(rival, seed, data, train).metrics()))
+def balanced(is_right: Tensor, classes: Tensor) -> float:
+    return 100 * (even_weights(classes) * is_right).mean().item()
 
 
-def fashion(recipe: dict[str, Any], record: Record) -> None:
-    """The first 64 training and 100 test images of each class."""
-    with TemporaryDirectory() as folder:
-        for split, count in (("train", 64), ("t10k", 100)):
-            pixels, labels = (
-                np.frombuffer(gzip.decompress((FASHION_FILES / f"{split}-{part}-ubyte.gz").read_bytes()), np.uint8)
-                for part in ("images-idx3", "labels-idx1")
-            )
-            for label, path in enumerate(FASHION_TREE.split(",")):
-                Path(folder, split, path).mkdir(parents=True)
-                for index in np.flatnonzero(labels[8:] == label)[:count]:
-                    image = pixels[16:].reshape(-1, 28, 28)[index]
-                    Image.fromarray(image).save(Path(folder, split, path, f"{index}.png"))
-        train, test = (read_labelled(Path(folder, split)) for split in ("train", "t10k"))
-        tree = tree_of_labels(train)
-        compare(recipe, record, DatasetBase(place_in_tree(train, tree), test=place_in_tree(test, tree), tree=tree))
+def promises(tree: Tree, held_out: HeldOut | None, scores: Scores, targets: Tensor) -> Figures:
+    assert held_out
+    calibration, weights = Calibration.fit(tree, held_out), even_weights(targets).double()
+    kept = [promise for promise in PROMISES if calibration.can_promise(promise)]
+    logits, doubt = scores.logits / calibration.temperature, calibration.doubt(scores.evidence)
+    outcomes = hedged(tree, logits, doubt, targets, list(map(calibration.threshold, kept)))
+    right, leaves, _ = (100 * weights @ outcomes / len(targets)).tolist()
+    figures = {f"{promise} reaches": value for promise, value in zip(kept, right, strict=True)}
+    figures |= {"leaves at 0.95": leaves[1]} if len(kept) > 1 else {}
+    figures["flagged"] = balanced(doubt.unrelated >= 0.5, targets)
+    true = balanced(tree.leaves[logits.argmax(-1)] == targets, targets)
+    return figures | {"balanced": true, "expected": Outlook.of(tree, held_out).accuracy}
 
 
-def unseen(recipe: dict[str, Any], record: Record) -> None:
-    """Train on the first 50 leaves, and test with all 100 names competing."""
-    data = cifar(recipe)
-    for name, rival in rivals(recipe).items():
-        for seed in {"ZeroshotCLIP": SEEDS[:1], "CoOp_ProTeCt": []}.get(name, SEEDS):
-            train = [item for item in few_shot(data.train_x, [], 16, seed)[0] if item.label < 50]
-            outcomes = train_and_test(rival, seed, data, train).tuned
-            is_seen = torch.tensor([item.label < 50 for item in data.test])
-            halves = [percent((outcomes.predicted == outcomes.target)[half]) for half in (is_seen, ~is_seen)]
-            record(name, {"seen": halves[0], "unseen": halves[1], "harmonic mean": harmonic_mean(halves)})
+def logistic(data: Encoded, train: Photos, test: Photos, seed: int) -> float:
+    """On the embedding, with the C that does best on the validation photos."""
+    dim, (_, val) = (
+        data.tower.backbones[0].dim,
+        replace(data, split="val").draw(data.labels(train).bincount().tolist(), seed),
+    )
+
+    def accuracy(model: LogisticRegression, photos: Photos) -> float:
+        return 100 * model.score(photos.features[:, :dim].float(), photos.targets)
+
+    models = (
+        LogisticRegression(C=c, max_iter=300).fit(train.features[:, :dim].float(), train.targets) for c in STRENGTHS
+    )
+    return accuracy(max(models, key=lambda model: accuracy(model, val)), test)
 
 
-def ablation(recipe: dict[str, Any], record: Record) -> None:
-    """On the training images outside the shots."""
-    data = cifar(recipe)
-
-    def patched(name: str, value: object) -> Callable[[], AbstractContextManager[Any]]:
-        return lambda: mock.patch.object(kernel, name, value)
-
-    def shots_alone(neighbours: torch.Tensor) -> torch.Tensor:
-        return torch.eye(len(neighbours))[torch.randint(len(neighbours), (kernel.ROWS,))]
-
-    variants: dict[str, Callable[[], AbstractContextManager[Any]]] = {
-        "everything": nullcontext,
-        "without the blocks' features": patched("BLOCKS_SHARE", 1e-9),
-        "without whitening": patched("WHITENING_RIDGE", 1e9),
-        "without the text features": lambda: mock.patch.multiple(kernel, PRIOR_WEIGHT=0, text_weight=lambda _: 1e-4),
-        "inner nodes distilled on the shots, without blends": patched("_blends", shots_alone),
-    }
-    for seed in SEEDS:
-        train = few_shot(data.train_x, [], 16, seed)[0]
-        data.test = [item for group in by_class(sorted(set(data.train_x) - set(train), key=str)) for item in group[:48]]
-        for name, variant in variants.items():
-            with variant():
-                record(name, scores_of(train_and_test(recipe, seed, data, train).metrics()))
+def shots(data: Encoded, seed: int) -> Iterator[tuple[str, Figures]]:
+    for count in ("1", "4", "16"):
+        train, test = data.draw(data.counts(count, seed), seed)
+        hits = {"zero-shot": zero_shot_is_right(data, test), "fast": Fitted(data, train, seed).is_right(test)}
+        figures = {name: 100 * is_right.float().mean().item() for name, is_right in hits.items()}
+        yield f"{count} shots", figures | {"logistic": logistic(data, train, test, seed)}
 
 
-def hedging(recipe: dict[str, Any], record: Record) -> None:
-    """`protect fit` as users call it. Each seed draws other shots, and so other calibration images."""
-    tree = cifar(recipe).tree
-    for seed in SEEDS:
-        started = time.perf_counter()
-        model = protect.fit(DATA / "cifar100/train", tree, shots=16, seed=seed, settings=recipe)
-        elapsed = time.perf_counter() - started
-        for row in model.evaluate(DATA / "cifar100/test")["promises"]:
-            record(f"--accuracy {row.pop('promised') / 100}", row | {"seconds to fit": elapsed})
+def uneven(data: Encoded, seed: int) -> Iterator[tuple[str, Figures]]:
+    for situation in ("dealt", "tail"):
+        train, test = data.draw(data.counts(situation, seed), seed)
+        labels, counts = data.labels(test), data.labels(train).bincount(minlength=len(data.tree.leaves))
+        few, figures = (counts[labels] == 1) | (counts[labels] == 2), {}
+        for name, is_right in (
+            ("zero-shot", zero_shot_is_right(data, test)),
+            ("fast", Fitted(data, train, seed).is_right(test)),
+        ):
+            figures[name] = balanced(is_right, labels)
+            figures[f"{name}, 1 or 2 photos"] = balanced(is_right[few], labels[few])
+        yield situation, figures
+
+
+def promise(data: Encoded, seed: int) -> Iterator[tuple[str, Figures]]:
+    draws = {name: data.draw(data.counts(name, seed), seed) for name in ("16", "4", "1", "dealt", "tail")}
+    train, test = draws["4"]
+    # Saved again, as by a phone's or an editor's export: other bytes, and features that differ by rounding.
+    noise = 1 + 0.01 * torch.randn(train.features.shape, generator=torch.Generator().manual_seed(seed))
+    draws["copies"] = train + replace(train, keys=train.keys + 1, features=(train.features * noise).half()), test
+    for name, (train, test) in draws.items():
+        fitted = Fitted(data, train, seed)
+        yield name, promises(data.tree, fitted.learner.cross_validate(), fitted.score(test.features), test.targets)
+
+
+def bursts(data: Encoded, seed: int) -> Iterator[tuple[str, Figures]]:
+    train, test = data.bursts(seed)
+    fitted = Fitted(data, train, seed)
+    yield "bursts", promises(data.tree, fitted.learner.cross_validate(), fitted.score(test.features), test.targets)
+
+
+def absent(data: Encoded, seed: int) -> Iterator[tuple[str, Figures]]:
+    """A tenth of the classes have no photos. They are in the tree and never occur, or occur and are not in the tree."""
+    tree, counts = data.tree, torch.tensor(data.counts("absent", seed))
+    train, test = data.draw(counts.tolist(), seed)
+    is_known, kept = counts[data.labels(test)] > 0, tree.leaves[counts > 0]
+    pruned = tree.pruned_to(kept.tolist())
+    node_there = torch.zeros(len(tree), dtype=torch.long).index_copy_(0, kept, pruned.leaves)
+    known = test.where(is_known)
+    without = Fitted(data, replace(train, targets=node_there[train.targets]), seed, pruned)
+    with_names = Fitted(data, train, seed).is_right(test)
+
+    held_out = without.learner.cross_validate()
+    assert held_out
+    calibration = Calibration.fit(pruned, held_out)
+    doubt, far = (calibration.doubt(without.score(features).evidence) for features in (test.features, data.strangers))
+    before = balanced(without.is_right(replace(known, targets=node_there[known.targets])), known.targets)
+    unknown = 1 - (1 - doubt.novel) * (1 - doubt.unrelated)
+    yield (
+        "",
+        {
+            "cost of names that never occur": before - balanced(with_names[is_known], known.targets),
+            "found by name": balanced(with_names[~is_known], test.targets[~is_known]),
+            "found by zero-shot": balanced(zero_shot_is_right(data, test)[~is_known], test.targets[~is_known]),
+            "AUROC": 100 * roc_auc_score(~is_known, unknown, sample_weight=even_weights(test.targets)),
+            "strangers flagged": 100 * (far.unrelated >= 0.5).float().mean().item(),
+            "own flagged": balanced(doubt.unrelated[is_known] >= 0.5, known.targets),
+        },
+    )
+
+
+CHECKS: dict[str, Callable[[Encoded, int], Iterator[tuple[str, Figures]]]] = {
+    check.__name__: check for check in (shots, uneven, absent, promise, bursts)
+}
+
+
+def main() -> None:
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"of {', '.join(CHECKS)}")
+    parser.add_argument("--backbone", default=DEFAULT_BACKBONE)
+    parser.add_argument("--split", choices=("val", "test"), default="val", help="test is for the final figures alone")
+    parser.add_argument("--datasets", nargs="+", choices=NAMES, default=NAMES)
+    parser.add_argument("--draws", type=int, default=3)
+    parser.add_argument("--results", type=Path, default=Path("output/presets"), help="delete it after a change")
+    arguments = parser.parse_args()
+
+    table: dict[tuple[str, str], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for name in arguments.datasets:
+        data = Encoded(name, arguments.backbone, arguments.split)
+        for check in arguments.checks or CHECKS:
+            for seed in range(1, arguments.draws + 1):
+                file = (
+                    arguments.results
+                    / arguments.backbone.replace("/", "-")
+                    / f"{data.split}-{check}-{name}-{seed}.json"
+                )
+                if not file.exists():
+                    write_files({file: json.dumps(dict(CHECKS[check](data, seed)))})
+                for situation, figures in json.loads(file.read_bytes()).items():
+                    for figure, value in figures.items():
+                        table[f"{check} {situation}".strip(), figure][name].append(value)
+    rows = [
+        [
+            *key,
+            *(f"{fmean(row[name]):.1f}" if name in row else "" for name in arguments.datasets),
+            f"{fmean(map(fmean, row.values())):.1f}",
+        ]
+        for key, row in table.items()
+    ]
+    print(format_table(["", "", *arguments.datasets, "mean"], rows))
 
 
 if __name__ == "__main__":
-    checks = {check.__name__: check for check in (fashion, unseen, ablation, hedging)}
-    check, preset, *words = [*sys.argv[1:], *["", "fast"][len(sys.argv) - 1 :]]
-    if check not in checks:
-        sys.exit(f"{__doc__}\nCHECK is one of: {' '.join(checks)}")
-    summary: Summary = defaultdict(lambda: defaultdict(list))
-
-    def add(name: str, scores: dict[str, float]) -> None:
-        for column, score in scores.items():
-            summary[name][column].append(score)
-
-    settings = read_settings(f"configs/fit/{preset}.yaml") | dict(zip(words[::2], words[1::2], strict=True))
-    with redirect_stdout(sys.stderr):
-        checks[check](settings, add)
-    print(summary_table(summary, check))
+    main()

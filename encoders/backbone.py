@@ -1,81 +1,34 @@
-"""A frozen open_clip model, found by upstream's name, an open_clip name or a folder."""
+"""A frozen model of open_clip or timm. Its text tower is read only when it is first used."""
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+import os
+import threading
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from difflib import get_close_matches
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
-import open_clip
 import torch
-from huggingface_hub import try_to_load_from_cache
-from open_clip.model import CLIPTextCfg, CLIPVisionCfg
-from torch.overrides import TorchFunctionMode
+from safetensors.torch import load_file
+from torch import Tensor
 
+from protect.encoders.block import plain_tensors
+from protect.encoders.cache import FeatureCache
+from protect.encoders.facts import facts_of
 from protect.encoders.hardware import choose_device, choose_dtype
-from protect.encoders.image import PlainTower, VisionTransformer
+from protect.encoders.image import VisionTransformer
 from protect.encoders.pictures import Preprocessing
+from protect.encoders.plain import PlainText, PlainTower
 from protect.encoders.text import TextEncoder
 from protect.encoders.tokenizer import Tokenizer
 
-# Towers that differ from CLIP's in these settings alone run on the fast encoders.
-TEXT_SIZES = {"context_length", "vocab_size", "width", "heads", "layers", "mlp_ratio"}
-VISION_SIZES = {"image_size", "patch_size", "width", "head_width", "layers", "mlp_ratio", "patch_dropout"}
-
-
-def resolve(name: str) -> tuple[str, str | None]:
-    """open_clip's model name and weights tag for `ViT-B/16`, `ViT-B-32:laion2b_e16`, `hf-hub:...` or a folder."""
-    if name.startswith("hf-hub:"):
-        return name, None
-    model, _, tag = name.partition(":")
-    model = model.replace("/", "-").replace("@336px", "-336")
-    if model not in open_clip.list_models():
-        folder = Path(name.removeprefix("local-dir:")).expanduser()
-        if (folder / "open_clip_config.json").is_file():
-            return f"local-dir:{folder.resolve()}", None
-        near = get_close_matches(model, open_clip.list_models(), 1)
-        raise ValueError(
-            f"The backbone {name!r} is neither an open_clip model nor a folder with an open_clip_config.json."
-            + (f" Did you mean {near[0]}?" if near else "")
-        )
-    tags = open_clip.list_pretrained_tags_by_model(model)
-    tag = tag or ("openai" if "openai" in tags else tags[0] if len(tags) == 1 else "")
-    if tag not in tags:
-        raise ValueError(f"Name the weights as {model}:TAG, with one of: {', '.join(tags) or '(none published)'}.")
-    return model, tag
-
-
-def files_stamp(name: str) -> object:
-    """Changes when a backbone in a local folder does."""
-    model, _ = resolve(name)
-    files = Path(model.removeprefix("local-dir:")).iterdir() if model.startswith("local-dir:") else ()
-    return model, frozenset((file.name, file.stat().st_mtime_ns) for file in files if file.is_file())
-
-
-def _downloaded(weights: dict[str, Any]) -> str | None:
-    """The file of weights fetched earlier. open_clip would ask the hub again, and wait on a bad network."""
-    repository, _, file = weights.get("hf_hub", "").rpartition("/")
-    found = repository and try_to_load_from_cache(repository, file or open_clip.constants.HF_SAFE_WEIGHTS_NAME)
-    return found if found and isinstance(found, str) else None
-
-
-def _changed_settings(defaults: Any, settings: dict[str, Any]) -> set[str]:
-    return {key for key, value in settings.items() if value != getattr(defaults, key, None)}
-
-
-class _SkipRandomFill(TorchFunctionMode):
-    """Most of open_clip's loading time goes on random values that the checkpoint then overwrites."""
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if getattr(func, "__name__", "") in ("normal_", "uniform_", "kaiming_uniform_"):
-            return args[0] if args else kwargs["tensor"]
-        return func(*args, **kwargs)
+_LOADING = threading.Lock()
+_in_use: "WeakValueDictionary[str, Backbone]" = WeakValueDictionary()
+_in_use_last: dict[int, "Backbone"] = {}  # outlives its run, for the next one
 
 
 class Backbone:
@@ -86,50 +39,32 @@ class Backbone:
     ) -> None:
         self.device = device or choose_device()
         self.dtype = choose_dtype(precision, self.device)
-        model_name, tag = resolve(name)
-        self.name = model_name.removeprefix("local-dir:") if tag is None else name
+        self.facts = facts = facts_of(name)
+        self.name, self.weights_id, self.dim = facts.name, facts.weights_id, facts.dim
+        self.logit_scale, self.logit_bias = facts.logit_scale, facts.logit_bias
 
-        self._architecture = config = open_clip.get_model_config(model_name)
-        unusual = _changed_settings(CLIPTextCfg(), config.get("text_cfg", {"text_cfg": "none"})) - TEXT_SIZES
-        if unusual or "multimodal_cfg" in config:
-            raise ValueError(
-                f"{name} cannot be used: prompts need CLIP's own causal text tower, and this one differs in "
-                f"{', '.join(sorted(unusual)) or 'its decoder'}. Try ViT-B/16."
-            )
-        # open_clip only warns when weights trained with QuickGELU meet a model that runs GELU.
-        weights = open_clip.get_pretrained_cfg(model_name, tag) if tag else {}
-        quick_gelu = config["quick_gelu"] = bool(config.get("quick_gelu") or weights.get("quick_gelu"))
-        try:
-            with _SkipRandomFill():
-                model = open_clip.create_model(
-                    model_name,
-                    _downloaded(weights) or tag,
-                    force_quick_gelu=quick_gelu,
-                    force_preprocess_cfg=weights,
-                    require_pretrained=True,
-                )
-        except RuntimeError as error:
-            raise OSError(f"Cannot load the weights of {name}: {error}") from error
-        model.eval().requires_grad_(False)
-        self.weights_id = _weights_id(model)
+        chosen = {key: preprocessing.get(key, value) for key, value in facts.preprocessing.items()}
+        chosen |= {key: tuple(value) for key, value in chosen.items() if isinstance(value, list)}
+        self.preprocessing = Preprocessing(**chosen)
+        if self.preprocessing.size != (size := tuple(facts.preprocessing["size"])):
+            raise ValueError(f"{name} takes images of {size} pixels, not {self.preprocessing.size}.")
+        self.image = self._image_tower().to(self.device)
 
-        own = dict(model.visual.preprocess_cfg)
-        del own["mode"]
-        own["size"] = (own["size"],) * 2 if isinstance(own["size"], int) else own["size"]
-        chosen = {key: preprocessing.get(key, value) for key, value in own.items()}
-        self.preprocessing = Preprocessing(**_tuples(chosen))
-        if self.preprocessing.size != tuple(own["size"]):
-            raise ValueError(f"{name} takes images of {tuple(own['size'])} pixels, not {self.preprocessing.size}.")
+    def _open(self) -> Any:
+        from protect.encoders.checkpoints import open_checkpoint
+        from protect.encoders.inspection import weights_id
 
-        self.dim: int = config["embed_dim"]
-        self.logit_scale: float = model.logit_scale.exp().item()
-        self.tokenizer = Tokenizer(open_clip.SimpleTokenizer(context_length=model.context_length))
-        self.text = TextEncoder(getattr(model, "text", model), self.dtype, quick_gelu).to(self.device)
-        vision = config["vision_cfg"]
-        is_vit = isinstance(vision.get("layers"), int) and _changed_settings(CLIPVisionCfg(), vision) <= VISION_SIZES
-        self.image = (
-            VisionTransformer(model.visual, self.dtype, quick_gelu) if is_vit else PlainTower(model.visual, self.dtype)
-        ).to(self.device)
+        model = open_checkpoint(self.name).model
+        if weights_id(model) != self.weights_id:
+            raise ValueError(f"The weights of {self.name} were replaced while they were in use.")
+        return model
+
+    def _image_tower(self) -> VisionTransformer | PlainTower:
+        facts = self.facts
+        if not facts.vit:
+            return PlainTower(self._open().visual if facts.has_text else self._open(), self.dtype)
+        tensors = load_file(facts.file) if facts.is_verbatim else self._open().state_dict()
+        return VisionTransformer(plain_tensors(tensors, facts.image_prefix), self.dtype, **facts.vit)
 
     @property
     def vit(self) -> VisionTransformer:
@@ -138,20 +73,71 @@ class Backbone:
         return self.image
 
     @cached_property
+    def tokenizer(self) -> Tokenizer:
+        from open_clip import SimpleTokenizer
+
+        self._check_causal()
+        length = self.facts.architecture["text_cfg"].get("context_length", 77)
+        return Tokenizer(SimpleTokenizer(context_length=length))
+
+    @cached_property
+    def text(self) -> TextEncoder:
+        """The text tower that takes learned prompts."""
+        self._check_causal()
+        model, activation = self._open(), "quick_gelu" if self.facts.architecture["quick_gelu"] else "gelu"
+        tower = getattr(model, "text", model)
+        heads = tower.transformer.resblocks[0].attn.num_heads
+        return TextEncoder(plain_tensors(tower.state_dict()), self.dtype, heads, activation).to(self.device)
+
+    def _check_causal(self) -> None:
+        if differences := self.facts.text_differences:
+            raise ValueError(
+                f"Learned prompts need CLIP's own causal text tower, and that of {self.name} differs in "
+                f"{', '.join(differences[:3])}. Use ViT-B/16 or another of OpenAI's, LAION's or DataComp's CLIP "
+                "models. The presets and zero-shot CLIP work with this one."
+            )
+
+    def read_prompts(self, prompts: Sequence[tuple[str, str]], unit: bool = True) -> Tensor:
+        """[prompt, dim] features of templates filled with names, by any kind of text tower."""
+        if self.facts.has_text and self.facts.text_differences:
+            return PlainText(self._open(), self.name, self.facts.architecture, self.dtype, self.device)(prompts, unit)
+        alike = groupby(prompts, key=lambda prompt: prompt[0])  # they share their first tokens
+        return torch.cat([self.text([self.tokenizer.sentence(*p) for p in group], unit=unit) for _, group in alike])
+
+    @cached_property
     def image_fingerprint(self) -> str:
         """A hash of all that decides an image's features: weights, architecture, preprocessing and arithmetic."""
-        settings = [self._architecture, asdict(self.preprocessing), str(self.dtype), self.device.type]
-        digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
-        for tensor in self.image.state_dict().values():
-            digest.update(tensor.to_dense().cpu().reshape(-1).view(torch.uint8).numpy().data)
-        return digest.hexdigest()
+        settings = [self.facts.architecture, asdict(self.preprocessing), str(self.dtype), self.device.type]
+        return fingerprint(settings, list(self.image.state_dict().values()))
+
+    @cached_property
+    def text_cache(self) -> FeatureCache:
+        settings = [self.weights_id, self.facts.stamp, self.facts.architecture, str(self.dtype), self.device.type]
+        return FeatureCache(f"{self._label}-names", fingerprint(settings))
+
+    @property
+    def _label(self) -> str:
+        return Path(self.name).name if os.path.isabs(self.name) else self.name
+
+    def cache(self, kind: str, *settings: Any) -> FeatureCache:
+        """For features that depend on this image tower, and on these settings besides."""
+        return FeatureCache(f"{self._label}-{kind}", fingerprint([self.image_fingerprint, kind, *settings]))
 
 
-def _weights_id(model: torch.nn.Module) -> str:
-    """Tells checkpoints apart at any precision, from the first values of each matrix. Saved models record it."""
-    samples = (parameter.flatten()[:16].numpy().tobytes() for parameter in model.parameters() if parameter.dim() > 1)
-    return hashlib.sha256(b"".join(sorted(samples))).hexdigest()[:16]
+def fingerprint(settings: object, tensors: Sequence[Tensor] = ()) -> str:
+    digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
+    for tensor in tensors:
+        digest.update(tensor.detach().to_dense().cpu().reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
 
 
-def _tuples(settings: dict[str, Any]) -> dict[str, Any]:
-    return {key: tuple(value) if isinstance(value, list) else value for key, value in settings.items()}
+def shared_backbone(
+    name: str, precision: str, device: torch.device, preprocessing: Mapping[str, Any] | None = None
+) -> Backbone:
+    """Models in use at once, and the runs of a sweep, share one backbone for as long as its files are the same."""
+    with _LOADING:
+        facts = facts_of(name)
+        chosen = {**facts.preprocessing, **(preprocessing or {})}
+        key = fingerprint([facts.name, facts.stamp, str(choose_dtype(precision, device)), str(device), chosen])
+        _in_use[key] = _in_use_last[0] = _in_use.get(key) or Backbone(name, precision, device, **chosen)
+        return _in_use[key]

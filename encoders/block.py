@@ -1,7 +1,7 @@
 """One frozen transformer block, shared by the text and image towers."""
 
-from collections.abc import Callable
-from typing import Any
+import re
+from collections.abc import Callable, Mapping
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +11,20 @@ from protect.encoders.linear import FrozenLinear
 
 QUICK_GELU_SLOPE = 1.702
 MLP_ADAPTER_SCALE = 0.1
+TIMM_NAMES = {
+    r"^trunk\.": "",
+    r"^transformer\.resblocks": "blocks",
+    r"\.ln_(\d)": r".norm\1",
+    r"in_proj_": "qkv.",
+    r"out_proj": "proj",
+    r"c_fc": "fc1",
+    r"c_proj": "fc2",
+    r"^conv1": "patch_embed.proj",
+    r"^class_embedding": "cls_token",
+    r"^positional_embedding": "pos_embed",
+    r"^ln_pre": "norm_pre",
+    r"^ln_(post|final)": "norm",
+}
 
 
 def attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -38,25 +52,69 @@ class Adapter(nn.Module):
         return output + F.linear(F.linear(x, self.down[int(in_mlp)].to(x.dtype)), up.to(x.dtype))
 
 
+def plain_tensors(tensors: Mapping[str, Tensor], prefix: str = "") -> dict[str, Tensor]:
+    """Those under `prefix`, by the names that timm would give them."""
+
+    def renamed(key: str) -> str:
+        for theirs, ours in TIMM_NAMES.items():
+            key = re.sub(theirs, ours, key)
+        return key
+
+    return {renamed(key.removeprefix(prefix)): tensor for key, tensor in tensors.items() if key.startswith(prefix)}
+
+
+def frozen(tensor: Tensor) -> nn.Parameter:
+    """A copy, since a checkpoint's tensors are mapped from a file that may be replaced."""
+    return nn.Parameter(tensor.to(torch.float32, copy=True), requires_grad=False)
+
+
+class FrozenNorm(nn.Module):
+    def __init__(self, tensors: Mapping[str, Tensor], name: str, eps: float) -> None:
+        super().__init__()
+        self.weight, self.bias, self.eps = frozen(tensors[f"{name}.weight"]), frozen(tensors[f"{name}.bias"]), eps
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.layer_norm(x, self.weight.shape, self.weight, self.bias, self.eps)
+
+
+def frozen_linear(
+    tensors: Mapping[str, Tensor], name: str, dtype: torch.dtype, gain: Tensor | float = 1.0, input_gain: float = 1.0
+) -> FrozenLinear:
+    """With constant factors on its outputs and its input folded into the weights."""
+    weight = tensors[f"{name}.weight"].flatten(1).float()
+    bias = tensors.get(f"{name}.bias", weight.new_zeros(len(weight))).float()
+    gains = torch.as_tensor(gain, dtype=torch.float32).expand(len(weight))
+    return FrozenLinear(weight * (input_gain * gains[:, None]), bias * gains, dtype)
+
+
+class Mlp(nn.Module):
+    def __init__(
+        self, tensors: Mapping[str, Tensor], name: str, dtype: torch.dtype, activation: str, gain: Tensor | float = 1.0
+    ) -> None:
+        super().__init__()
+        # QuickGELU is a SiLU between two scalings.
+        self.activation, slope = ("silu", QUICK_GELU_SLOPE) if activation == "quick_gelu" else (activation, 1.0)
+        self.expand = frozen_linear(tensors, f"{name}.fc1", dtype, slope)
+        self.contract = frozen_linear(tensors, f"{name}.fc2", dtype, gain, 1 / slope)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.contract(self.expand(x, self.activation))
+
+
 class Block(nn.Module):
     """Products run in `dtype`; the residual stream and the norms stay in fp32."""
 
-    def __init__(self, source: Any, dtype: torch.dtype, quick_gelu: bool) -> None:
+    def __init__(
+        self, tensors: Mapping[str, Tensor], dtype: torch.dtype, heads: int, activation: str, eps: float
+    ) -> None:
         super().__init__()
-        attn, mlp = source.attn, source.mlp
-        self.heads: int = attn.num_heads
-        self.dtype, self.quick_gelu = dtype, quick_gelu
-        self.attention_norm, self.mlp_norm = source.ln_1, source.ln_2
-
-        # Constant factors are folded into the weights: the query's scale, and QuickGELU as a scaled SiLU.
-        width = attn.out_proj.in_features
-        scale = torch.ones(3 * width)
-        scale[:width] = attn.head_dim**-0.5
-        slope = QUICK_GELU_SLOPE if quick_gelu else 1.0
-        self.qkv = FrozenLinear(attn.in_proj_weight.mul_(scale[:, None]), attn.in_proj_bias * scale, dtype)
-        self.out = FrozenLinear(attn.out_proj.weight, attn.out_proj.bias, dtype)
-        self.expand = FrozenLinear(mlp.c_fc.weight.mul_(slope), mlp.c_fc.bias * slope, dtype)
-        self.contract = FrozenLinear(mlp.c_proj.weight.div_(slope), mlp.c_proj.bias, dtype)
+        self.heads, self.dtype = heads, dtype
+        self.attention_norm, self.mlp_norm = FrozenNorm(tensors, "norm1", eps), FrozenNorm(tensors, "norm2", eps)
+        width = len(self.mlp_norm.weight)
+        query_scale = F.pad(torch.full([width], (width // heads) ** -0.5), (0, 2 * width), value=1.0)
+        self.qkv = frozen_linear(tensors, "attn.qkv", dtype, query_scale)
+        self.out = frozen_linear(tensors, "attn.proj", dtype, tensors.get("ls1.gamma", 1.0))
+        self.mlp = Mlp(tensors, "mlp", dtype, activation, tensors.get("ls2.gamma", 1.0))
 
     def forward(
         self,
@@ -74,11 +132,14 @@ class Block(nn.Module):
         x = (x if keep is None else x[:, keep]) + self.out(attend(qkv.unflatten(-1, (3, self.heads, -1))))
 
         normed = self.mlp_norm(x).to(self.dtype)
-        hidden = self.expand(normed, silu=self.quick_gelu)
-        update = self.contract(hidden if self.quick_gelu else F.gelu(hidden))
+        update = self.mlp(normed)
         return x + (adapter.add(update, normed, in_mlp=True) if adapter else update)
 
 
-def frozen_blocks(transformer: Any, dtype: torch.dtype, quick_gelu: bool) -> nn.ModuleList:
-    """Take over an open_clip transformer's weights, which leaves it unusable."""
-    return nn.ModuleList(Block(block, dtype, quick_gelu) for block in transformer.resblocks)
+def frozen_blocks(
+    tensors: Mapping[str, Tensor], dtype: torch.dtype, heads: int, activation: str, eps: float
+) -> nn.ModuleList:
+    depth = len({key.split(".")[1] for key in tensors if key.startswith("blocks.")})
+    return nn.ModuleList(
+        Block(plain_tensors(tensors, f"blocks.{index}."), dtype, heads, activation, eps) for index in range(depth)
+    )

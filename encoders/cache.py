@@ -1,28 +1,18 @@
-"""Frozen image features on disk, keyed by the tower's fingerprint and the image file's content."""
+"""Frozen features on disk, keyed by what made them and by the content that they were made from."""
 
-import hashlib
 import os
+import re
 import sqlite3
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
-from itertools import islice
+from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from protect.encoders.image_files import read_bytes
-from protect.encoders.pictures import read_ahead
-
-if TYPE_CHECKING:
-    from protect.encoders.backbone import Backbone
-
-Item = TypeVar("Item")
 # Raise it whenever the same file and fingerprint would give other features.
-VERSION = 1
+VERSION = 2
+MAX_VIEW_BYTES = 2e9  # of augmented views together, of which there is no end
 
 
 def cache_folder() -> Path:
@@ -34,66 +24,53 @@ def cache_files() -> list[Path]:
     return sorted((cache_folder() / "features").glob("*.sqlite"))
 
 
-def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    remaining = iter(items)
-    while batch := list(islice(remaining, size)):
-        yield batch
-
-
 class FeatureCache:
-    """One SQLite file for each tower and kind of feature, so that processes can share it and be killed."""
+    """One SQLite file, so that processes can share it and be killed. Where it cannot be used, it is passed over."""
 
-    def __init__(self, backbone: "Backbone", kind: str, encode: Callable[[Tensor], Tensor]) -> None:
-        self._backbone, self._encode = backbone, encode
-        label = Path(backbone.name.replace("/", "-") if not os.path.isabs(backbone.name) else backbone.name).name
-        name = f"{label.replace(':', '-')}-{kind}-v{VERSION}-{backbone.image_fingerprint[:20]}.sqlite"
+    def __init__(self, label: str, fingerprint: str) -> None:
+        name = f"{re.sub(r'[^A-Za-z0-9.]+', '-', label)}-v{VERSION}-{fingerprint[:20]}.sqlite"
         self.path = cache_folder() / "features" / name
+        self._has_warned = False
 
-    def stream(self, paths: Sequence[str], batch_size: int, workers: int) -> Iterator[Tensor]:
-        """[image, feature] batches in order. Only images that are new to the cache are decoded and encoded."""
-        looked_up = (entry for batch in batched(paths, batch_size) for entry in self._look_up(batch))
-        for batch in batched(read_ahead(self._decode, looked_up, workers, 2 * batch_size), batch_size):
-            rows = {key: found for key, found in batch if isinstance(found, bytes)}
-            if new := {key: found for key, found in batch if isinstance(found, np.ndarray)}:
-                images = self._backbone.preprocessing.normalize(list(new.values()), self._backbone.device)
-                with torch.no_grad():
-                    encoded = self._encode(images).float().cpu().numpy()
-                computed = {key: row.tobytes() for key, row in zip(new, encoded, strict=True)}
-                self._run("INSERT OR IGNORE INTO features VALUES (?, ?)", list(computed.items()))
-                rows |= computed
-            joined = bytearray().join(rows[key] for key, _ in batch)
-            yield torch.frombuffer(joined, dtype=torch.float32).view(len(batch), -1).to(self._backbone.device)
+    def get(self, keys: Sequence[bytes]) -> dict[bytes, np.ndarray]:
+        if not os.path.exists(self.path):
+            return {}
+        rows = self._run("SELECT key, value FROM features WHERE key = ?", [(key,) for key in keys])
+        return {key: np.frombuffer(value, np.float32) for key, value in rows}
 
-    def _look_up(self, paths: list[str]) -> list[tuple[bytes, bytes | str]]:
-        """Each file's key, with its stored features or else its path."""
-        keys = [_key(read_bytes(path)) for path in paths]
-        stored = dict(self._run("SELECT key, value FROM features WHERE key = ?", [(key,) for key in keys]))
-        return [(key, stored.get(key, path)) for key, path in zip(keys, paths, strict=True)]
+    def put(self, rows: Mapping[bytes, np.ndarray]) -> None:
+        if rows and ("-views-" not in self.path.name or self._make_room_for_views()):
+            self._run("INSERT OR IGNORE INTO features VALUES (?, ?)", [(k, row.tobytes()) for k, row in rows.items()])
 
-    def _decode(self, entry: tuple[bytes, bytes | str]) -> tuple[bytes, bytes | np.ndarray]:
-        key, found = entry
-        if isinstance(found, bytes):
-            return key, found
-        # Hashed again, so that the key is that of the decoded bytes even if the file has just been edited.
-        content = read_bytes(found)
-        return _key(content), self._backbone.preprocessing.pixels(found, content)
+    def _make_room_for_views(self) -> bool:
+        """Other runs' views go first, oldest first. A run that fills it all alone keeps its earliest ones."""
+        with suppress(OSError):
+            files = {path: path.stat() for path in cache_files() if "-views-" in path.name}
+            for path in sorted(files.keys() - {self.path}, key=lambda path: files[path].st_mtime):
+                if sum(status.st_size for status in files.values()) >= MAX_VIEW_BYTES:
+                    path.unlink()
+                    del files[path]
+            return sum(status.st_size for status in files.values()) < MAX_VIEW_BYTES
+        return False
 
     def _run(self, statement: str, arguments: Sequence[tuple[bytes, ...]]) -> list[tuple[bytes, bytes]]:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
         try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
             with closing(sqlite3.connect(self.path, timeout=120)) as database, database:
                 database.execute("CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, value BLOB)")
                 # SQLite reads a last page that was cut short as if it ended in zeros.
                 if self.path.stat().st_size % database.execute("PRAGMA page_size").fetchone()[0]:
                     raise sqlite3.DatabaseError("it was cut short")
                 return [row for values in arguments for row in database.execute(statement, values)]
-        except sqlite3.OperationalError as error:
-            raise OSError(f"Cannot use the feature cache {self.path}: {error}. PROTECT_CACHE moves it.") from error
+        except (sqlite3.OperationalError, OSError) as error:
+            self._warn(f"Going on without the feature cache {self.path}: {error}. PROTECT_CACHE moves it.")
         except sqlite3.DatabaseError as error:
-            print(f"Starting the damaged feature cache {self.path} afresh: {error}", file=sys.stderr)
-            self.path.unlink(missing_ok=True)
-            return []
+            self._warn(f"Starting the damaged feature cache {self.path} afresh: {error}")
+            with suppress(OSError):
+                self.path.unlink()
+        return []
 
-
-def _key(content: bytes) -> bytes:
-    return hashlib.sha256(content).digest()
+    def _warn(self, message: str) -> None:
+        if not self._has_warned:
+            print(message, file=sys.stderr)
+        self._has_warned = True

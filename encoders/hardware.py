@@ -1,10 +1,14 @@
 """Which device and precision this machine runs the frozen towers in."""
 
+import math
 import os
+from contextlib import suppress
+from pathlib import Path
 
 import torch
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
+CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 def choose_device(use_cuda: bool = True) -> torch.device:
@@ -14,11 +18,32 @@ def choose_device(use_cuda: bool = True) -> torch.device:
     return torch.device("cpu")
 
 
+def named_device(name: str) -> torch.device:
+    """`auto`, `cpu`, `cuda`, `cuda:N` or `mps`."""
+    if name == "auto":
+        return torch.device("mps") if torch.backends.mps.is_available() else choose_device()
+    present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    present += ["cuda"] * torch.cuda.is_available() + ["mps"] * torch.backends.mps.is_available()
+    if name not in present:
+        raise ValueError(f"There is no device {name!r} here. Choose from: auto, {', '.join(present)}.")
+    return choose_device() if name == "cuda" else torch.device(name)
+
+
+def usable_cores() -> int:
+    """PyTorch's number of threads, which knows nothing of a container's quota, within that quota."""
+    with suppress(OSError, ValueError):  # no such file, or no limit in it
+        quota, period = map(int, CPU_QUOTA.read_text().split())
+        return min(torch.get_num_threads(), math.ceil(quota / period))
+    return torch.get_num_threads()
+
+
 def has_native_bf16(device: torch.device) -> bool:
+    if device.type == "mps":
+        return False
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     # oneDNN emulates bf16 on any AVX-512 processor, but more slowly than it runs fp32.
-    return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+    return torch.backends.mkldnn.is_available() and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
 
 
 def onednn_is_faster(dtype: torch.dtype) -> bool:

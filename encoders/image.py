@@ -1,20 +1,33 @@
-"""The image tower: a ViT that takes prompts, or any other tower run as it is."""
+"""A ViT of CLIP's, SigLIP's or DINOv2's kind, which takes prompts and adapters."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from protect.encoders.block import Adapter, attention, frozen_blocks
-from protect.encoders.linear import FrozenLinear
+from protect.encoders.block import (
+    Adapter,
+    FrozenNorm,
+    Mlp,
+    attention,
+    frozen,
+    frozen_blocks,
+    frozen_linear,
+    plain_tensors,
+)
 
 # On a CPU, images pass through in groups of about this many tokens, whose activations stay in its cache.
 CPU_CHUNK_TOKENS = 1024
 CLASS_TOKEN = slice(0, 1)
+KNOWN_TENSORS = re.compile(
+    r"cls_token|reg_token|pos_embed|proj|attn_pool\.latent|blocks\.\d+\.ls[12]\.gamma"
+    r"|(patch_embed\.proj|norm_pre|norm|head|head\.proj|attn_pool\.(q|kv|proj|norm|mlp\.fc[12])"
+    r"|blocks\.\d+\.(norm[12]|attn\.(qkv|proj)|mlp\.fc[12]))\.(weight|bias)"
+)
 
 
 @dataclass(frozen=True)
@@ -35,18 +48,58 @@ def _append(x: Tensor, tokens: Tensor) -> Tensor:
     return torch.cat([x, tokens.expand(len(x), -1, -1)], dim=1)
 
 
-class VisionTransformer(nn.Module):
-    def __init__(self, tower: Any, dtype: torch.dtype, quick_gelu: bool) -> None:
+def runs_tensors(tensors: Mapping[str, Tensor]) -> bool:
+    """Whether `VisionTransformer` has a place for each of a tower's tensors."""
+    own = plain_tensors(tensors)
+    return all(map(KNOWN_TENSORS.fullmatch, own)) and {"pos_embed", "norm.bias"} <= set(own)
+
+
+class AttentionPool(nn.Module):
+    """SigLIP's head. Its one query is constant, so neither keys nor values are computed for each token."""
+
+    def __init__(
+        self, tensors: Mapping[str, Tensor], dtype: torch.dtype, heads: int, activation: str, eps: float
+    ) -> None:
         super().__init__()
-        self.width: int = tower.conv1.out_channels
-        self.heads: int = tower.transformer.resblocks[0].attn.num_heads
-        self.patch_size: tuple[int, int] = tower.patch_size
-        self.patch_embedding = FrozenLinear(tower.conv1.weight.flatten(1), torch.zeros(self.width), dtype)
-        self.class_embedding: Tensor = tower.class_embedding
-        self.positional_embedding: Tensor = tower.positional_embedding
-        self.first_norm, self.final_norm = tower.ln_pre, tower.ln_post
-        self.blocks = frozen_blocks(tower.transformer, dtype, quick_gelu)
-        self.projection: Tensor = tower.proj
+        query = frozen_linear(tensors, "q", torch.float32)(tensors["latent"]).view(heads, -1)
+        keys, values = tensors["kv.weight"].float().unflatten(0, (2, *query.shape))
+        self.probes = frozen(torch.einsum("hc,hcw->hw", query * query.shape[1] ** -0.5, keys))
+        self.values = frozen(values)
+        self.value_bias = frozen(tensors.get("kv.bias", query.new_zeros(2 * query.numel())).chunk(2)[1])
+        self.out, self.norm = frozen_linear(tensors, "proj", dtype), FrozenNorm(tensors, "norm", eps)
+        self.mlp = Mlp(tensors, "mlp", dtype, activation)
+
+    def forward(self, x: Tensor) -> Tensor:
+        mixed = (x @ self.probes.T).softmax(1).mT @ x
+        pooled = self.out(torch.einsum("bhw,hcw->bhc", mixed, self.values).flatten(1) + self.value_bias).float()
+        return pooled + self.mlp(self.norm(pooled))
+
+
+class VisionTransformer(nn.Module):
+    def __init__(
+        self, tensors: Mapping[str, Tensor], dtype: torch.dtype, heads: int, activation: str, eps: float
+    ) -> None:
+        super().__init__()
+        self.heads = heads
+        self.width, _, *self.patch_size = tensors["patch_embed.proj.weight"].shape
+        self.patch_embedding = frozen_linear(tensors, "patch_embed.proj", dtype)
+        self.positional_embedding = frozen(tensors["pos_embed"].view(-1, self.width))
+        leading = [tensors[name].view(-1, self.width) for name in ("cls_token", "reg_token") if name in tensors]
+        self.leading_tokens = frozen(torch.cat([torch.empty(0, self.width), *leading]))
+        self.first_norm = FrozenNorm(tensors, "norm_pre", eps) if "norm_pre.weight" in tensors else nn.Identity()
+        self.blocks = frozen_blocks(tensors, dtype, heads, activation, eps)
+        self.depth = len(self.blocks)
+        self.final_norm = FrozenNorm(tensors, "norm", eps)
+        pool = plain_tensors(tensors, "attn_pool.")
+        self.pool = AttentionPool(pool, dtype, heads, activation, eps) if pool else None
+        tensors = {"head.weight": tensors["proj"].T} if "proj" in tensors else tensors
+        self.projections = nn.Sequential(
+            *(
+                frozen_linear(tensors, name, torch.float32)
+                for name in ("head", "head.proj")
+                if f"{name}.weight" in tensors
+            )
+        )
 
     def forward(
         self,
@@ -72,41 +125,33 @@ class VisionTransformer(nn.Module):
         pooled_blocks: Sequence[int],
         patch_share: float,
     ) -> Tensor:
-        x = self._embed(images)
+        x, leading = self._embed(images), len(self.leading_tokens)
         if patch_share < 1:
-            # The class token's draw is the lowest, so it stays, and stays first.
-            draws = F.pad(torch.rand_like(x[:, 1:, 0]), (1, 0), value=-1)
-            x = x.take_along_dim(draws.argsort(1)[:, : max(2, round(patch_share * x.shape[1])), None], dim=1)
+            # The leading tokens' draws are the lowest, so they stay, and stay first.
+            draws = F.pad(torch.rand_like(x[:, leading:, 0]), (leading, 0), value=-1)
+            kept = draws.argsort(dim=1, stable=True)[:, : max(leading + 1, round(patch_share * x.shape[1]))]
+            x = x.take_along_dim(kept[..., None], dim=1)
         own_tokens, pooled = x.shape[1], []
         if prompt:
             x = _append(x, self.first_norm(prompt.shallow) if prompt.normalized else prompt.shallow)
         for index, adapter in enumerate([*[None] * (len(self.blocks) - len(adapters)), *adapters]):
             if prompt and 0 < index <= len(prompt.deep):
                 x = _append(x[:, :own_tokens], prompt.deep[index - 1])
-            if index < len(self.blocks) - 1:
+            if index < self.depth - 1 or self.pool:
                 x = self.blocks[index](x, _attend, adapter=adapter)
             else:
                 x = self.blocks[index](x, partial(_attend, queries=CLASS_TOKEN), CLASS_TOKEN, adapter)
             if index in pooled_blocks:
-                pooled.append(F.layer_norm(x[:, 1:own_tokens].mean(1), [self.width]))
-        return torch.cat([F.normalize(self.final_norm(x[:, 0]) @ self.projection, dim=-1), *pooled], dim=1)
+                pooled.append(F.layer_norm(x[:, leading:own_tokens].mean(1), [self.width]))
+        summary = self.pool(self.final_norm(x[:, :own_tokens])) if self.pool else self.final_norm(x[:, 0])
+        return torch.cat([F.normalize(self.projections(summary), dim=-1), *pooled], dim=1)
 
     def _embed(self, images: Tensor) -> Tensor:
         height, width = self.patch_size
         patches = images.unfold(2, height, height).unfold(3, width, width).permute(0, 2, 3, 1, 4, 5)
         x = self.patch_embedding(patches.flatten(3).flatten(1, 2))
-        x = torch.cat([self.class_embedding.expand(len(x), 1, -1), x], dim=1)
-        return self.first_norm(x + self.positional_embedding)
-
-
-class PlainTower(nn.Module):
-    """A ResNet or another tower that takes no prompts."""
-
-    def __init__(self, tower: nn.Module, dtype: torch.dtype) -> None:
-        super().__init__()
-        self.tower, self.dtype = tower, dtype
-
-    def forward(self, images: Tensor) -> Tensor:
-        with torch.autocast(images.device.type, self.dtype, enabled=self.dtype != torch.float32):
-            features = self.tower(images)
-        return F.normalize(features.float(), dim=-1)
+        x = torch.cat([self.leading_tokens.expand(len(x), -1, -1), x], dim=1)
+        # Some towers give their leading tokens no position.
+        return self.first_norm(
+            x + F.pad(self.positional_embedding, (0, 0, x.shape[1] - len(self.positional_embedding), 0))
+        )

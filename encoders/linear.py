@@ -1,8 +1,9 @@
 """A linear layer that is never trained, so it keeps no activations and can be laid out for the processor."""
 
 import os
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable
+from functools import cache, cached_property, partial
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -19,6 +20,20 @@ for _variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
     os.environ.setdefault(_variable, "64")
 
 
+class Activation(NamedTuple):
+    apply: Callable[[Tensor], Tensor]
+    onednn_name: str
+    onednn_algorithm: str = ""
+
+
+ACTIVATIONS = {
+    "none": Activation(lambda x: x, "none"),
+    "silu": Activation(lambda x: F.silu(x, inplace=not x.requires_grad), "swish"),
+    "gelu": Activation(F.gelu, "gelu", "none"),
+    "gelu_tanh": Activation(partial(F.gelu, approximate="tanh"), "gelu", "tanh"),
+}
+
+
 class FrozenLinear(nn.Module):
     weight: Tensor
     bias: Tensor
@@ -27,17 +42,17 @@ class FrozenLinear(nn.Module):
         super().__init__()
         self.register_buffer("weight", weight.to(dtype))
         self.register_buffer("bias", bias.to(dtype))
-        self._uses_onednn = onednn_is_faster(dtype)
+        self._uses_onednn = _can_pack(dtype)
 
-    def forward(self, x: Tensor, silu: bool = False) -> Tensor:
+    def forward(self, x: Tensor, activation: str = "none") -> Tensor:
         x = x.to(self.weight.dtype)
         if not (x.is_cpu and self._uses_onednn):
             y = F.linear(x, self.weight, self.bias)
         elif x.requires_grad and torch.is_grad_enabled():
             y = _PackedProduct.apply(x, self)
         else:
-            return _multiply(x, self.packed(), self.bias, "swish" if silu else "none")
-        return F.silu(y, inplace=not y.requires_grad) if silu else y
+            return _multiply(x, self.packed(), self.bias, activation)
+        return ACTIVATIONS[activation].apply(y)
 
     def packed(self) -> Tensor:
         """The weight in oneDNN's layout, which then takes the plain one's place. `to_dense` gives that back."""
@@ -55,7 +70,21 @@ def _pack(weight: Tensor) -> Tensor:
 
 
 def _multiply(x: Tensor, packed: Tensor, bias: Tensor | None = None, activation: str = "none") -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x.contiguous(), packed, bias, activation, [], "")
+    _, name, algorithm = ACTIVATIONS[activation]
+    return torch.ops.mkldnn._linear_pointwise(x.contiguous(), packed, bias, name, [], algorithm)
+
+
+@cache
+def _can_pack(dtype: torch.dtype) -> bool:
+    """The packed product is private to PyTorch, so it is tried once before it is trusted."""
+    weight = torch.eye(16, dtype=dtype)
+    try:
+        return onednn_is_faster(dtype) and all(
+            torch.allclose(_multiply(weight, _pack(weight), None, name), plain.apply(weight), atol=1e-2)
+            for name, plain in ACTIVATIONS.items()
+        )
+    except (AttributeError, RuntimeError, TypeError):
+        return False
 
 
 class _PackedProduct(torch.autograd.Function):

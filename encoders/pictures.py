@@ -1,26 +1,17 @@
 """Bring pictures to the tower's input."""
 
 import math
-import os
 import random
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import asdict, dataclass
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import dataclass
 from numbers import Real
-from typing import TypeVar
 
 import numpy as np
 import torch
-from open_clip.transform import PreprocessCfg, image_transform_v2
 from PIL import Image
 from torch import Tensor
 
 from protect.encoders.image_files import Picture, open_picture
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 CROP_ASPECT_RATIOS = (3 / 4, 4 / 3)
 INTERPOLATIONS, RESIZE_MODES = ("bicubic", "bilinear"), ("shortest", "longest", "squash")
@@ -52,34 +43,47 @@ class Preprocessing:
         if self.interpolation not in INTERPOLATIONS or self.resize_mode not in RESIZE_MODES:
             raise ValueError(f"Images cannot be resized by {self.interpolation!r} and {self.resize_mode!r}.")
 
-    @cached_property
-    def _geometry(self) -> list[Callable[[Image.Image], Image.Image]]:
-        # Its last two steps make the tensor and normalise it, which `normalize` does a batch at a time.
-        return image_transform_v2(PreprocessCfg(**asdict(self)), is_train=False).transforms[:-2]
-
     def pixels(self, source: Picture, content: bytes | None = None) -> np.ndarray:
-        """The test view, as [height, width, 3] bytes."""
+        """The test view, as [height, width, 3] bytes: exactly that of open_clip's transforms."""
         image = open_picture(source, 2 * max(self.size), content)
-        for step in self._geometry:
-            image = step(image)
-        return np.asarray(image)
+        image = image.resize(self._resized(*image.size), Image.Resampling[self.interpolation.upper()])
+        (height, width), canvas = self.size, Image.new("RGB", self.size[::-1], (self.fill_color,) * 3)
+        margins = width - image.width, height - image.height
+        left, top = (margin // 2 if margin > 0 else round(margin / 2) for margin in margins)
+        canvas.paste(image, (left, top))
+        return np.asarray(canvas)
 
-    def augmented_pixels(self, source: Picture, augmentation: Augmentation, seed: str) -> np.ndarray:
+    def _resized(self, across: int, down: int) -> tuple[int, int]:
+        height, width = self.size
+        if self.resize_mode == "squash":
+            return width, height
+        if self.resize_mode == "shortest" and height == width:  # torchvision rounds down
+            return width * across // min(across, down), height * down // min(across, down)
+        ratio = (min if self.resize_mode == "shortest" else max)(across / width, down / height)
+        return max(1, round(across / ratio)), max(1, round(down / ratio))
+
+    def augmented_pixels(
+        self, source: Picture, augmentation: Augmentation, seed: str, content: bytes | None = None
+    ) -> np.ndarray:
         """A training view that depends on `seed` alone, whichever thread makes it."""
         generator = random.Random(seed)
         if augmentation.crop_area:
-            image = open_picture(source)
+            # Decoded just large enough that the smallest crop is not enlarged.
+            smallest_side = math.sqrt(augmentation.crop_area[0] * CROP_ASPECT_RATIOS[0])
+            image = open_picture(source, math.ceil(max(self.size) / smallest_side), content)
             image = image.crop(_random_box(image.size, augmentation.crop_area, generator))
             pixels = np.asarray(image.resize(self.size[::-1], Image.Resampling[self.interpolation.upper()]))
         else:
-            pixels = self.pixels(source)
+            pixels = self.pixels(source, content)
         return pixels[:, ::-1] if augmentation.flip and generator.random() < 0.5 else pixels
 
     def normalize(self, pixels: Sequence[np.ndarray], device: torch.device) -> Tensor:
         batch = torch.from_numpy(np.stack(pixels))
         batch = batch.pin_memory() if device.type == "cuda" else batch
         images = batch.to(device, non_blocking=True).permute(0, 3, 1, 2).contiguous().float()
-        mean, std = torch.tensor([self.mean, self.std]).to(device, non_blocking=True)[..., None, None]
+        mean, std = torch.tensor([self.mean, self.std], dtype=torch.float32).to(device, non_blocking=True)[
+            ..., None, None
+        ]
         return images.div_(255).sub_(mean).div_(std)
 
 
@@ -100,23 +104,3 @@ def _random_box(
         across, down = min(width, round(height * high)), min(height, round(width / low))
         left, top = (width - across) // 2, (height - down) // 2
     return left, top, left + across, top + down
-
-
-def read_ahead(
-    work: Callable[[Item], Result], items: Iterable[Item], workers: int, ahead: int = 64
-) -> Iterator[Result]:
-    """`map` on threads (Pillow releases the interpreter's lock), holding at most `ahead` results."""
-    if workers == 0:
-        yield from map(work, items)
-        return
-    pool = ThreadPoolExecutor(min(workers, os.cpu_count() or 1))
-    pending: deque[Future[Result]] = deque()
-    try:
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) > ahead:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)

@@ -2,23 +2,23 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from protect.encoders.block import frozen_blocks
+from protect.encoders.block import FrozenNorm, frozen, frozen_blocks
 from protect.encoders.packing import Packing, Sentence, common_length, pack
 
 # Names are encoded in chunks of about this many tokens. Activations past the second figure are not kept
 # for the backward pass but computed again.
 CHUNK_TOKENS = {"cpu": 2048, "cuda": 32768}
 KEPT_BYTES = {"cpu": 800e6, "cuda": 10e9}
+NORM_EPS = 1e-5
 
 
 @dataclass(frozen=True)
@@ -63,14 +63,14 @@ def _chunks(sizes: Sequence[int], budget: int) -> Iterator[slice]:
 
 
 class TextEncoder(nn.Module):
-    def __init__(self, tower: Any, dtype: torch.dtype, quick_gelu: bool) -> None:
+    def __init__(self, tensors: Mapping[str, Tensor], dtype: torch.dtype, heads: int, activation: str) -> None:
         super().__init__()
         self.dtype = dtype
-        self.token_embedding: nn.Embedding = tower.token_embedding
-        self.positional_embedding: Tensor = tower.positional_embedding
-        self.blocks = frozen_blocks(tower.transformer, dtype, quick_gelu)
-        self.final_norm = tower.ln_final
-        self.projection: Tensor = tower.text_projection
+        self.token_embedding = nn.Embedding.from_pretrained(frozen(tensors["token_embedding.weight"]))
+        self.positional_embedding = frozen(tensors["pos_embed"])
+        self.blocks = frozen_blocks(tensors, dtype, heads, activation, NORM_EPS)
+        self.final_norm = FrozenNorm(tensors, "norm", NORM_EPS)
+        self.projection = frozen(tensors["text_projection"])
         self.width: int = self.token_embedding.embedding_dim
         # A block keeps its two norms' inputs in fp32, and about ten widths from its attention and its MLP.
         self._bytes_per_token = len(self.blocks) * self.width * (2 * 4 + 10 * dtype.itemsize)

@@ -6,6 +6,14 @@ from typing import Any
 from protect.encoders.packing import Sentence, slot
 
 
+def check_room(name: str, excess: int, context_length: int) -> None:
+    if excess > 0:
+        raise ValueError(
+            f"The name {name[:60]!r} with its prompt is {excess} tokens too long for the text tower, "
+            f"which reads {context_length}. Shorten the name or the prompt."
+        )
+
+
 class Tokenizer:
     def __init__(self, source: Any) -> None:
         self._source = source
@@ -29,10 +37,5 @@ class Tokenizer:
         moved = len(self.encode(spoken)) if ahead < slots else 0
         body = context[:ahead] + words[:moved] + context[ahead:] + words[moved:]
 
-        excess = len(body) - self.room
-        if excess > 0:
-            raise ValueError(
-                f"The name {name[:60]!r} with its prompt is {excess} tokens too long for the text tower, "
-                f"which reads {self._source.context_length}. Shorten the name or the prompt."
-            )
+        check_room(name, len(body) - self.room, self._source.context_length)
         return (self._source.sot_token_id, *body, self._source.eot_token_id)

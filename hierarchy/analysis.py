@@ -1,14 +1,14 @@
 """A closer look at a classifier on a tree: by depth, by node, how bad its mistakes are, and what hedging buys."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from protect.hierarchy.calibration import node_probabilities
-from protect.hierarchy.decoding import cut_at_depth
-from protect.hierarchy.metrics import Outcomes, best_in_cut, best_leaves, percent
+from protect.hierarchy.decoding import Doubt, cut_at_depth, may_answer, node_probabilities
+from protect.hierarchy.metrics import Outcomes, best_in_cut, percent
 from protect.hierarchy.tree import Tree
 
 CURVE_THRESHOLDS = [step / 20 for step in range(19)] + [0.93, 0.95, 0.97, 0.98, 0.99, 0.995, 0.999]
@@ -79,36 +79,17 @@ class Mistakes:
         ]
 
 
-class LogitTally:
-    """Sums what needs the logits themselves, a batch at a time."""
+def right_by_depth(tree: Tree, logits: Tensor, targets: Tensor) -> Tensor:
+    """[depth]: how many images are right by name among the nodes of each level."""
+    winners = torch.stack([best_in_cut(logits, cut_at_depth(tree, depth)) for depth in range(1, tree.height + 1)])
+    return tree.contains(winners, targets).sum(-1)
 
-    def __init__(self, tree: Tree, temperature: float, thresholds: list[float]) -> None:
-        self.tree, self.temperature, self.images = tree, temperature, 0
-        self._thresholds = torch.tensor(thresholds, dtype=torch.float64, device=tree.depth.device)
-        self._depth_cuts = [cut_at_depth(tree, depth) for depth in range(1, tree.height + 1)]
-        self._right_by_depth = torch.zeros(tree.height)
-        self._hedged = torch.zeros(3, len(thresholds))
 
-    def __call__(self, logits: Tensor, targets: Tensor) -> None:
-        tree = self.tree
-        self.images += len(targets)
-        winners = torch.stack([best_in_cut(logits, cut) for cut in self._depth_cuts])
-        self._right_by_depth += tree.contains(winners, targets).sum(-1).cpu()
-
-        best = best_leaves(tree, logits)
-        probabilities = node_probabilities(tree, logits[:, tree.leaves], self.temperature)
-        along_path = probabilities.where(tree.on_path(best) & (tree.depth > 0), -1).topk(tree.height).values
-        depths = (along_path[..., None] > self._thresholds).sum(1)
-        is_right = depths <= tree.depth[common_ancestors(tree, best, targets), None]
-        self._hedged += torch.stack([is_right, depths == tree.depth[best, None], depths]).sum(1).cpu()
-
-    def by_depth(self) -> list[float]:
-        """Accuracy by name."""
-        return (100 * self._right_by_depth.double() / self.images).tolist()
-
-    def hedging(self) -> list[dict[str, float]]:
-        """At each threshold: the accuracy, the share of answers that are leaves, and their mean depth."""
-        return [
-            {"accuracy": 100 * right, "leaf_share": 100 * leaves, "mean_depth": depth}
-            for right, leaves, depth in (self._hedged.double() / self.images).T.tolist()
-        ]
+def hedged(tree: Tree, leaf_logits: Tensor, doubt: Doubt, targets: Tensor, thresholds: Sequence[float]) -> Tensor:
+    """[3, image, threshold]: whether the hedged answer is right, whether it is a leaf, and its depth."""
+    best = tree.leaves[leaf_logits.argmax(-1)]
+    candidates = tree.on_path(best) & (tree.depth > 0) & may_answer(tree, doubt)
+    along_path = node_probabilities(tree, leaf_logits, doubt).where(candidates, -1).topk(tree.height).values
+    depths = (along_path[..., None] > torch.tensor(thresholds, dtype=torch.float64)).sum(1)
+    is_right = depths <= tree.depth[common_ancestors(tree, best, targets), None]
+    return torch.stack([is_right, depths == tree.depth[best, None], depths]).double()

@@ -1,6 +1,6 @@
 """Leaf accuracy, HCA and MTA, by name and by tree, from one [image, node] logit matrix."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -35,6 +35,33 @@ class Outcomes:
             # By tree, every answer lies on the best leaf's path.
             "by_tree": {"hca": leaf, "mta": percent(self.cuts_by_tree)},
         }
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    tree: Tree
+    tuned: Outcomes
+    zero_shot: Outcomes | None = None
+    zero_shot_stride: int = 1  # zero-shot CLIP saw every nth image
+    names_inner_nodes: bool = True
+
+    def metrics(self) -> dict[str, Any]:
+        metrics: dict[str, Any] = self.tuned.summary(self.tree) | {"images": len(self.tuned.target)}
+        if not self.names_inner_nodes:
+            metrics.pop("by_name", None)
+        if self.zero_shot:
+            metrics["zero_shot"] = self.zero_shot.summary(self.tree) | {"images": len(self.zero_shot.target)}
+            tuned_there = percent((self.tuned.predicted == self.tuned.target)[:: self.zero_shot_stride])
+            metrics["below_zero_shot"] = tuned_there < metrics["zero_shot"]["leaf_accuracy"]
+        return metrics
+
+
+def scores_of(metrics: Mapping[str, Any]) -> dict[str, float]:
+    scores = {"leaf accuracy": metrics["leaf_accuracy"]} if "leaf_accuracy" in metrics else {}
+    for scoring in ("by_name", "by_tree"):
+        for name, value in metrics.get(scoring, {}).items():
+            scores[f"{name.upper()} {scoring.replace('_', ' ')}"] = value
+    return scores
 
 
 def percent(values: Tensor) -> float:

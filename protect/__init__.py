@@ -10,17 +10,20 @@ if (_checkout / "setup.cfg").is_file() and not (_checkout / "protect/hierarchy")
     __path__.append(str(_checkout))
 
 if TYPE_CHECKING:
+    from protect.classifier.prediction import Prediction
     from protect.fitting import fit
     from protect.hierarchy.files import read_tree
-    from protect.model import Model, load
-    from protect.prediction import Prediction
+    from protect.hierarchy.reading import Reading
+    from protect.model import Model
+    from protect.opening import load
 
-__all__ = ["Model", "Prediction", "fit", "load", "read_tree"]
+__all__ = ["Model", "Prediction", "Reading", "fit", "load", "read_tree"]
 _HOMES = {
     "Model": "model",
-    "Prediction": "prediction",
+    "Prediction": "classifier.prediction",
+    "Reading": "hierarchy.reading",
     "fit": "fitting",
-    "load": "model",
+    "load": "opening",
     "read_tree": "hierarchy.files",
 }
 

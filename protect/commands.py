@@ -12,15 +12,15 @@ from typing import Any
 
 from tqdm import tqdm
 
-from protect import fitting
-from protect.assessment import headline, warnings_of
+from protect.arguments.reading import reading_from
+from protect.classifier.prediction import Prediction
 from protect.classifier.saved_model import DESCRIPTION_FILE
 from protect.encoders.cache import cache_files, cache_folder
+from protect.findings import headline, warnings_of
 from protect.hierarchy.files.cells import escape
 from protect.hierarchy.tree import PATH_SEPARATOR, Tree, suggestion
-from protect.model import Model, check_destination, load
-from protect.prediction import Prediction
-from protect.report import check_report_path
+from protect.model import Model, check_destination
+from protect.opening import load
 from protect.terminal import format_table
 from protect.trainers.plugins import load_plugins
 
@@ -31,23 +31,32 @@ def _settings(arguments: Namespace) -> dict[str, Any]:
     return {key: value for key, value in flags.items() if value} | dict(arguments.set)
 
 
-def _load(arguments: Namespace) -> Model:
+def _load(arguments: Namespace, only_to_predict: bool = False) -> Model:
     tree, labels = arguments.tree, getattr(arguments, "labels", None)
     if labels and not tree and not (arguments.model / DESCRIPTION_FILE).exists():
         tree = Tree.flat(list(dict.fromkeys(labels)))  # an upstream checkpoint has no classes of its own
-    return load(arguments.model, tree, _settings(arguments))
+    options = {name: getattr(arguments, name) for name in ("drop", "device", "batch_size")}
+    options |= {"rename": dict(arguments.rename), "reading": reading_from(arguments)}
+    return load(arguments.model, tree, _settings(arguments), only_to_predict=only_to_predict, **options)
 
 
-def fit(arguments: Namespace) -> None:
-    check_destination(arguments.out, arguments.force)
-    options = {name: getattr(arguments, name) for name in ("shots", "preset", "seed")}
-    model = fitting.fit(arguments.images, arguments.tree, settings=_settings(arguments), **options)
+def _save(model: Model, arguments: Namespace) -> None:
     try:
         model.save(arguments.out, arguments.force)
-    except OSError as error:  # training may have taken hours
+    except OSError as error:  # it may have taken hours
         model.save(refuge := mkdtemp(prefix="protect-model-"))
         raise OSError(f"{error} The model was saved in {refuge} instead.") from error
     print(f"Saved the model in {arguments.out}")
+
+
+def fit(arguments: Namespace) -> None:
+    from protect import fitting  # the other commands start without the trainers
+
+    check_destination(arguments.out, arguments.force)
+    names = "shots", "preset", "seed", "class_prior", "calibrate", "device", "batch_size"
+    options = {name: getattr(arguments, name) for name in names}
+    options["reading"] = reading_from(arguments)
+    _save(fitting.fit(arguments.images, arguments.tree, settings=_settings(arguments), **options), arguments)
 
 
 def _printer(output_format: str, is_ranked: bool) -> Callable[[Prediction], None]:
@@ -58,22 +67,25 @@ def _printer(output_format: str, is_ranked: bool) -> Callable[[Prediction], None
     def as_csv(result: Prediction) -> None:
         for rank, entry in enumerate(result.top, 1):
             texts = map(escape, (str(result.image), entry.label, PATH_SEPARATOR.join(entry.path)))
-            writer.writerow([*texts, f"{entry.probability:.6f}", rank, result.scoring])
+            writer.writerow([*texts, f"{entry.probability:.6f}", rank, result.scoring, str(result.familiar).lower()])
 
     def as_table(result: Prediction) -> None:
         for rank, entry in enumerate(result.top):
             image = " " * len(str(result.image)) if rank else result.image
-            print(f"{image}  {entry.probability:6.1%}  {PATH_SEPARATOR.join(entry.path) or entry.label}")
+            label = PATH_SEPARATOR.join(entry.path) or entry.label
+            if not (result.familiar or rank):
+                label = f"none of these (nearest: {label})" if entry.path else f"{label} (none of these)"
+            print(f"{image}  {entry.probability:6.1%}  {label}")
 
     writer = csv.writer(sys.stdout, lineterminator="\n")
     if output_format == "csv":
-        writer.writerow(["image", "label", "path", "probability", "rank", "scoring"])
+        writer.writerow(["image", "label", "path", "probability", "rank", "scoring", "familiar"])
     return {"jsonl": as_jsonl, "csv": as_csv, "table": as_table}[output_format]
 
 
 def predict(arguments: Namespace) -> int:
-    model = _load(arguments)
-    options = {name: getattr(arguments, name) for name in ("labels", "depth", "under", "accuracy", "top")}
+    model = _load(arguments, only_to_predict=True)
+    options = {name: getattr(arguments, name) for name in ("labels", "depth", "under", "accuracy", "top", "cache")}
     results = model.stream(arguments.images, **options)
     if outside := [label for label in arguments.labels or () if not model.tree.matches(label)]:
         hint = suggestion(outside[0], model.tree.names[1:])
@@ -92,8 +104,10 @@ def predict(arguments: Namespace) -> int:
 
 def evaluate(arguments: Namespace) -> None:
     if arguments.report:
+        from protect.report import check_report_path
+
         check_report_path(arguments.report)
-    metrics = _load(arguments).evaluate(arguments.images, arguments.report)
+    metrics = _load(arguments).evaluate(arguments.images, arguments.report, reading_from(arguments))
     if arguments.json:
         print(json.dumps(metrics, indent=2, ensure_ascii=False))
         return
@@ -124,9 +138,9 @@ def evaluate(arguments: Namespace) -> None:
 def calibrate(arguments: Namespace) -> None:
     check_destination(arguments.out, arguments.force)
     model = _load(arguments)
-    model.calibrate(arguments.images)
-    model.save(arguments.out, arguments.force)
-    print(f"Saved the calibrated model in {arguments.out}")
+    model.calibrate(arguments.images, reading_from(arguments))
+    print(model.describe_calibration(), file=sys.stderr)
+    _save(model, arguments)
 
 
 def cache(arguments: Namespace) -> None:
@@ -134,7 +148,8 @@ def cache(arguments: Namespace) -> None:
     if arguments.action == "clear":
         for path in sizes:
             path.unlink()
-        shutil.rmtree(cache_folder() / "fits", ignore_errors=True)
+        for name in ("fits", "backbones"):
+            shutil.rmtree(cache_folder() / name, ignore_errors=True)
     elif sizes:
         print(format_table(["features", "MB"], [[path.name, f"{size:.1f}"] for path, size in sizes.items()]))
     print(f"{'Cleared ' if arguments.action == 'clear' else ''}{sum(sizes.values()):.1f} MB in {cache_folder()}")

@@ -9,9 +9,10 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from PIL import ImageOps
 
-from protect.assessment import Assessment, headline, warnings_of
+from protect.assessment import Assessment
 from protect.atomic import write_files
 from protect.encoders.image_files import open_picture
+from protect.findings import headline, warnings_of
 
 CONFUSIONS, THUMBNAILS_EACH, THUMBNAIL_SIDE = 12, 6, 96
 SIGNATURE = b'<meta name="generator" content="protect-clip">'

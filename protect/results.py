@@ -14,6 +14,7 @@ from statistics import fmean, harmonic_mean, pstdev
 from typing import Any
 
 from protect.configs.defaults import INCIDENTAL
+from protect.hierarchy.metrics import scores_of
 from protect.terminal import format_table
 from protect.trainers.records import LOG_FILE, METRICS_FILE, recorded_settings
 
@@ -37,14 +38,6 @@ class Run:
         """The settings that seeds must share. A path among them may lead to each seed's own file."""
         shared = {key: value for key, value in self.settings.items() if key not in INCIDENTAL and key not in SEED_KEYS}
         return {key: SEED_FOLDER.sub("seed*", str(value)) for key, value in shared.items()}
-
-
-def scores_of(metrics: Mapping[str, Any]) -> Scores:
-    scores = {"leaf accuracy": metrics["leaf_accuracy"]} if "leaf_accuracy" in metrics else {}
-    for scoring in ("by_name", "by_tree"):
-        for name, value in metrics.get(scoring, {}).items():
-            scores[f"{name.upper()} {scoring.replace('_', ' ')}"] = value
-    return scores
 
 
 def base_and_new(base: float, new: float) -> Scores:

@@ -20,7 +20,7 @@ from protect.hierarchy.wordnet import trees as wordnet
 def _open(arguments: Namespace) -> tuple[Tree, list[Labelled]]:
     path, reading = Path(arguments.source), reading_from(arguments)
     if (path / DESCRIPTION_FILE).exists():
-        return SavedModel.load(path).tree, []
+        return SavedModel.load(path, with_photos=False).tree, []
     if path.is_dir() or is_list(path, reading):
         labelled = read_labelled(path, reading)
         return tree_of_labels(labelled), labelled

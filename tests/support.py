@@ -61,11 +61,20 @@ def picture(colour, seed, size=(40, 36)):
     return Image.fromarray((noise + colour).clip(0, 255).astype(np.uint8))
 
 
-def write_photos(folder, classes, count, seed=0):
+def scene(colour, seed):
+    """Patches of other colours on the class's own, so that two are no more alike than photos of two scenes are."""
+    patches = np.random.default_rng([*np.atleast_1d(seed), 1]).normal(0, 90, (4, 4, 3))
+    patches -= patches.mean((0, 1))
+    return Image.fromarray((patches + 128 + 0.4 * (np.array(colour) - 128)).clip(0, 255).astype(np.uint8)).resize(
+        (40, 36), Image.Resampling.NEAREST
+    )
+
+
+def write_photos(folder, classes, count, seed=0, draw=picture):
     for label, name in enumerate(classes):
         (folder / name).mkdir(parents=True, exist_ok=True)
         for index in range(count):
-            picture(COLOURS[label % len(COLOURS)], (seed, label, index)).save(folder / name / f"{index}.png")
+            draw(COLOURS[label % len(COLOURS)], (seed, label, index)).save(folder / name / f"{index}.png")
     return folder
 
 

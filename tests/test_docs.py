@@ -18,7 +18,8 @@ EXAMPLE = re.compile(r"```(bash|python)\n(.*?)```", re.DOTALL)
 def workspace(tiny, photos, data_root, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PROTECT_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("protect.encoders.backbone.resolve", lambda _: (f"local-dir:{tiny}", None))
+    for module in ("checkpoints", "inspection"):
+        monkeypatch.setattr(f"protect.encoders.{module}.resolve", lambda _: (f"local-dir:{tiny}", None))
     links = {"photos": photos / "train", "held-out": photos / "test", "data": data_root, "docs": REPO / "docs"}
     for name, target in (links | {"taxonomy.txt": data_root / "tree.txt"}).items():
         os.symlink(target, name)

@@ -12,8 +12,8 @@ from benchmarks.literal import PlainCoOp
 from protect.encoders import linear
 from protect.encoders import text as text_module
 from protect.encoders.backbone import Backbone
-from protect.encoders.cache import FeatureCache
 from protect.encoders.pictures import Augmentation
+from protect.encoders.pipeline import Pipeline
 from protect.encoders.text import Fork, TextPrompt
 from protect.trainers.registry import TRAINER_REGISTRY
 from tests.support import picture, write_backbone
@@ -74,7 +74,7 @@ def test_packed_weights_change_no_feature_gradient_or_fingerprint(tiny, monkeypa
     images, context = torch.randn(3, 3, 32, 32), torch.randn(2, 32, requires_grad=True)
     results, fingerprints = [], []
     for is_packed in (False, True):
-        monkeypatch.setattr(linear, "onednn_is_faster", lambda _, answer=is_packed: answer)
+        monkeypatch.setattr(linear, "_can_pack", lambda _, answer=is_packed: answer)
         backbone = Backbone(tiny, "fp32", torch.device("cpu"))
         text = backbone.text([backbone.tokenizer.sentence("X X {}.", name, 2) for name in NAMES], TextPrompt(context))
         scores = backbone.image(images) @ text.T
@@ -137,7 +137,7 @@ def test_weights_trained_with_quick_gelu_get_it_under_any_name(tmp_path, monkeyp
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("ViT-B-16-SigLIP:webli", "causal text tower"), ("ViT-B/17", "Did you mean"), ("ViT-B-32:x", "laion2b_e16")],
+    [("ViT-B/17", "Did you mean"), ("ViT-B-32:x", "laion2b_e16")],
 )
 def test_backbones_refused_before_any_download(name, message):
     with pytest.raises(ValueError, match=message):
@@ -168,12 +168,11 @@ def files(tmp_path, monkeypatch):
 def encoded_count(backbone, files):
     """Checks the cache's answer, and returns how many images it had to encode."""
     counts = []
-    cache = FeatureCache(backbone, "test", lambda images: counts.append(len(images)) or backbone.image(images))
+    encode = lambda images: counts.append(len(images)) or backbone.image(images)  # noqa: E731
+    pipeline = Pipeline(backbone.preprocessing, backbone.device, encode, backbone.cache("test"))
     images = backbone.preprocessing.normalize(list(map(backbone.preprocessing.pixels, files)), backbone.device)
     tolerance = 1e-5 if backbone.dtype == torch.float32 else 2e-2
-    torch.testing.assert_close(
-        torch.cat(list(cache.stream(files, 7, 2))), backbone.image(images), atol=tolerance, rtol=0
-    )
+    torch.testing.assert_close(torch.cat(list(pipeline.rows(files, 7))), backbone.image(images), atol=tolerance, rtol=0)
     return sum(counts)
 
 
@@ -190,7 +189,7 @@ def test_the_cache_is_never_stale(tiny, backbone, files, tmp_path):
 @pytest.mark.parametrize("kept", [0, 50, 4096, 8192, -1, -100])
 def test_the_cache_survives_being_cut_short(backbone, files, kept):
     encoded_count(backbone, files)
-    path = FeatureCache(backbone, "test", None).path
+    path = backbone.cache("test").path
     path.write_bytes(path.read_bytes()[:kept])
     assert [encoded_count(backbone, files), encoded_count(backbone, files)] == [40, 0]
 

@@ -9,11 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.literal import PlainTree
+from protect.classifier.calibration import Calibration, HeldOut
+from protect.classifier.familiarity import Evidence, Scores
 from protect.hierarchy.analysis import Mistakes
 from protect.hierarchy.building import tree_from_paths
-from protect.hierarchy.calibration import Calibration, node_probabilities
 from protect.hierarchy.cuts import cut_from_dropped, evaluation_cuts, sample_cuts
-from protect.hierarchy.decoding import Decoder, cut_at_depth
+from protect.hierarchy.decoding import Decoder, Doubt, cut_at_depth, node_probabilities
 from protect.hierarchy.losses import node_centric_loss, nodes_needed, path_loss, treecut_loss
 from protect.hierarchy.metrics import Outcomes, judge, macro_f1
 from protect.hierarchy.tree import Tree
@@ -123,7 +124,9 @@ def test_answers_at_every_depth_lie_on_one_path(case):
     leaf_logits = logits[:, tree.leaves]
     for depth in range(1, tree.height + 1):
         options = nodes_in(cut_at_depth(tree, depth))
-        for ranking, row in zip(Decoder(tree, options)(leaf_logits, 99), leaf_logits, strict=True):
+        for ranking, row in zip(
+            Decoder(tree, options)(leaf_logits, Doubt.none(len(logits)), 99)[0], leaf_logits, strict=True
+        ):
             nodes, probabilities = zip(*ranking, strict=True)
             assert nodes[0] == tree.lineage(tree.leaf_nodes[row.argmax()])[:depth][-1]
             assert sorted(nodes) == options
@@ -132,7 +135,7 @@ def test_answers_at_every_depth_lie_on_one_path(case):
 
 
 def test_the_answer_comes_first_even_where_another_node_is_likelier():
-    (ranking,) = Decoder(SMALL, [1, 2])(torch.tensor([[0.4, 0.2, 0.2, 0.2]]).log(), 2)
+    (ranking,), _ = Decoder(SMALL, [1, 2])(torch.tensor([[0.4, 0.2, 0.2, 0.2]]).log(), Doubt.none(1), 2)
     assert ranking == [(1, pytest.approx(0.4)), (2, pytest.approx(0.6))]
 
 
@@ -141,9 +144,12 @@ def test_hedged_answers_keep_the_promise_and_no_more(accuracy):
     torch.manual_seed(0)
     labels = torch.randint(4, (24_000,))
     logits = 6 * (torch.randn(len(labels), 4) + F.one_hot(labels))  # six times too confident
-    calibration = Calibration.fit(SMALL, logits[:4000], labels[:4000])
+    evidence, each = Evidence(*torch.ones(4, 24_000)), torch.arange(4000)
+    scores = Scores(logits, evidence, evidence).rows(each)
+    calibration = Calibration.fit(SMALL, HeldOut(scores, labels[each], torch.ones(4000), each, each, each < 0))
     assert calibration.temperature == pytest.approx(6, rel=0.1)
-    rankings = Decoder(SMALL, None, calibration.temperature, calibration.threshold(accuracy))(logits[4000:])
+    decoder = Decoder(SMALL, None, calibration.threshold(accuracy))
+    rankings, _ = decoder(logits[4000:] / calibration.temperature, calibration.doubt(Evidence(*torch.ones(4, 20_000))))
     answers = torch.tensor([ranking[0][0] for ranking in rankings])
     assert SMALL.contains(answers, SMALL.leaves[labels[4000:]]).float().mean() == pytest.approx(accuracy, abs=0.015)
 
@@ -155,8 +161,12 @@ def test_too_few_images_for_a_promise():
 
 
 def test_a_nodes_probability_is_the_sum_of_its_leaves():
-    probabilities = node_probabilities(SMALL, torch.tensor([[0.1, 0.2, 0.3, 0.4]]).log())
-    assert probabilities[0].tolist() == pytest.approx([1, 0.1, 0.9, 0.2, 0.7, 0.3, 0.4])
+    logits = torch.tensor([[0.1, 0.2, 0.3, 0.4]]).log()
+    assert node_probabilities(SMALL, logits, Doubt.none(1))[0].tolist() == pytest.approx(
+        [1, 0.1, 0.9, 0.2, 0.7, 0.3, 0.4]
+    )
+    doubtful = node_probabilities(SMALL, logits, Doubt(torch.tensor([0.5]), torch.tensor([0.8])))
+    assert doubtful[0].tolist() == pytest.approx([0.5, 0.01, 0.45, 0.02, 0.35, 0.03, 0.04])
 
 
 def test_mistakes_worked_by_hand():

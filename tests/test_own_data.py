@@ -14,12 +14,12 @@ import torch
 from PIL import Image
 
 import protect
+from protect.classifier import regression
 from protect.cli import main
 from protect.datasets.own import place_in_tree, read_labelled, tree_of_labels
 from protect.datasets.splits import pick_shots
 from protect.hierarchy.tree import Tree
-from protect.trainers import kernel
-from tests.support import COLOURS, FIXTURES, picture, run, write_backbone, write_photos
+from tests.support import COLOURS, FIXTURES, TAXONOMY, picture, run, scene, write_backbone, write_photos
 
 
 @pytest.fixture(scope="module")
@@ -60,10 +60,10 @@ def test_presets_learn_the_colours_at_every_level(fit, photos, options):
 
 
 def test_more_shots_than_landmarks(fit, photos, monkeypatch):
-    monkeypatch.setattr(kernel, "MAX_LANDMARKS", 20)
-    monkeypatch.setattr(kernel, "ROWS", 16)
+    monkeypatch.setattr(regression, "MAX_LANDMARKS", 20)
+    monkeypatch.setattr(regression, "ROWS", 16)
     model = fit(photos / "train")
-    assert len(model.method.kernel.landmarks) == 20
+    assert len(model.classifier.head.leaves.kernel.landmarks) == 20
     assert model.evaluate(photos / "test")["leaf_accuracy"] > 90
 
 
@@ -74,20 +74,20 @@ def test_each_way_to_ask(model, owl):
 
     leaf = ask(top=9)
     assert (leaf.image, leaf.label, leaf.path, leaf.scoring) == (str(owl), "owl", ["animal", "bird", "owl"], "tree")
-    assert sum(entry.probability for entry in leaf.top) == pytest.approx(1)
+    assert 0.8 < sum(entry.probability for entry in leaf.top) < 1  # the rest is for none of these
     birds = sum(entry.probability for entry in leaf.top if "bird" in entry.path)
-    assert (ask(depth=2).label, ask(depth=2).probability) == ("bird", pytest.approx(birds))
+    assert ask(depth=2).label == "bird"
+    assert birds < ask(depth=2).probability < 1
     assert ask(under="mammal").path[:2] == ["animal", "mammal"]
     mixed = ask(labels=["car", "Bird", "mammal/dog"], top=5)
     assert (mixed.label, mixed.scoring, len(mixed.top)) == ("bird", "tree", 3)
     assert ask(labels=["animal", "bird"]).label == "bird"
     outside = ask(labels=["bird", "submarine", "car"], top=5)
     assert (outside.scoring, len(outside.top)) == ("name", 3)
-    assert sum(entry.probability for entry in outside.top) == pytest.approx(1)
 
 
 def test_unseen_labels_are_ranked_as_zero_shot_clip_ranks_them(model, fit, photos):
-    zero_shot, labels = fit(photos / "train", trainer="ZeroshotCLIP2"), ["indoors", "outdoors", "at night"]
+    zero_shot, labels = fit(tree=model.tree), ["indoors", "outdoors", "at night"]
     ours, theirs = (
         [entry.probability for r in m.predict(photos / "test", labels, top=3) for entry in r.top]
         for m in (model, zero_shot)
@@ -99,9 +99,9 @@ def test_hedging_climbs_where_the_leaf_is_unsure(fit, tmp_path):
     for name, colour in (("dog/beagle", 0), ("dog/boxer", 0), ("car", 4)):
         (tmp_path / name).mkdir(parents=True)
         for index in range(25):
-            picture(COLOURS[colour], (len(name), index)).save(tmp_path / name / f"{index}.png")
+            scene(COLOURS[colour], (len(name), index + 100)).save(tmp_path / name / f"{index}.png")
     model = fit(tmp_path)
-    dogs, cars = ([picture(COLOURS[colour], index) for index in range(20)] for colour in (0, 4))
+    dogs, cars = ([scene(COLOURS[colour], index) for index in range(20)] for colour in (0, 4))
     assert sum(result.label == "dog" for result in model.predict(dogs, accuracy=0.95)) >= 15
     assert {result.label for result in model.predict(cars, accuracy=0.95)} == {"car"}
     with pytest.raises(ValueError, match="at least 99 calibration images"):
@@ -109,7 +109,7 @@ def test_hedging_climbs_where_the_leaf_is_unsure(fit, tmp_path):
 
 
 def test_every_kind_of_input_alone_and_in_a_batch(model, owl, photos):
-    image, preprocessing = Image.open(owl), model.method.backbone.preprocessing
+    image, preprocessing = Image.open(owl), model.classifier.backbones[0].preprocessing
     tensor = torch.tensor(np.asarray(image)).permute(2, 0, 1)
     inputs = [str(owl), image, np.asarray(image), tensor, tensor / 255, tensor[None]]
     inputs.append(preprocessing.normalize([preprocessing.pixels(owl)], torch.device("cpu")))
@@ -122,10 +122,10 @@ def test_every_kind_of_input_alone_and_in_a_batch(model, owl, photos):
 
 def test_labels_are_encoded_once_and_images_read_lazily(saved, owl, monkeypatch):
     model, calls, taken = protect.load(saved), [], []
-    encode_names = model.method.encode_names
-    monkeypatch.setattr(model.method, "encode_names", lambda names: calls.append(names) or encode_names(names))
-    for depth in (1, 2, None):
-        model.predict(owl, depth=depth)
+    by_name = model.classifier.by_name
+    monkeypatch.setattr(model.classifier, "by_name", lambda labels: calls.append(labels) or by_name(labels))
+    for top in (1, 2):
+        model.predict(owl, ["x", "y"], top=top)
     next(model.stream(taken.append(index) or owl for index in range(10_000)))
     assert len(calls) == 1
     assert len(taken) < 200
@@ -157,7 +157,7 @@ def test_predict_reports_an_unreadable_image_and_goes_on(saved, owl, tmp_path, c
     assert (row["image"], row["scoring"], set(row)) == (
         str(owl),
         "name",
-        {"image", "label", "path", "probability", "scoring"},
+        {"image", "label", "path", "probability", "scoring", "familiar"},
     )
 
 
@@ -196,8 +196,10 @@ def test_images_with_only_an_inner_label_train_the_levels_above(fit, data_root, 
     ]
 
 
-def test_another_trainer_is_calibrated_on_the_images_left_over(fit, photos):
-    assert len(fit(photos / "train", trainer="DAPT", shots=2).calibration.risks) == 24
+def test_another_trainer_is_calibrated_on_the_images_left_over(fit, tmp_path):
+    model = fit(write_photos(tmp_path, TAXONOMY, 12, draw=scene), trainer="DAPT", shots=2)
+    assert int(model.photos.is_fitted_on.sum()) == 12
+    assert len(model.calibration.risks) > 19
 
 
 def test_an_unreadable_calibration_image_is_named_before_training(fit, tmp_path, capsys):
@@ -304,7 +306,7 @@ def test_one_image_a_class_and_copies_of_it(fit, data_root, tmp_path, classes):
 def test_an_upstream_checkpoint_predicts(tiny, backbone, owl, tmp_path, capsys):
     words = backbone.text.embed(backbone.tokenizer.encode("a photo of a"))
     torch.save({"state_dict": {"ctx": words, "token_prefix": words}}, tmp_path / "model.pth.tar-50")
-    protect.fit(tree=Tree.flat(["owl", "dog"]), backbone=tiny).save(tmp_path / "zero")
+    protect.fit(tree=Tree.flat(["owl", "dog"]), backbone=tiny, trainer="ZeroshotCLIP").save(tmp_path / "zero")
     assert "--trainer, --backbone" in command(capsys, "predict", tmp_path, owl, code=1).err
     theirs = command(
         capsys, "predict", tmp_path, owl, "--trainer", "CoOp", "--backbone", tiny, "--labels", "owl", "dog"

@@ -25,7 +25,7 @@ def report(tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
     model = protect.fit(write_photos(folder / "train", NAMES, 8), backbone=tiny)
     # The classes swap colours, so there are confusions to show.
-    model.evaluate(write_photos(folder / "test", NAMES[::-1], 3), report=folder / "report.html")
+    model.evaluate(write_photos(folder / "test", NAMES[::-1], 3, seed=1), report=folder / "report.html")
     return folder / "report.html"
 
 

@@ -57,7 +57,9 @@ def test_trainer(settings, tmp_path, name):
     trainer.train()
 
     assert all(map(torch.equal, frozen, frozen_weights(trainer)))
-    unchanged = [key for key, tensor in trainer.state.tensors().items() if torch.equal(tensor, before[key])]
+    unchanged = [
+        key for key, tensor in trainer.state.tensors().items() if key in before and torch.equal(tensor, before[key])
+    ]
     assert not unchanged
     if trainer.state.optimizers:
         assert losses[-1]["loss"] < losses[0]["loss"]
@@ -113,6 +115,7 @@ def test_a_step_stays_on_its_device_and_never_reads_from_it(tiny, settings, name
         settings, Backbone(tiny, "bf16", meta), tree.leaf_texts
     )
     method.prototypes = torch.empty(7, 24, device=meta)  # DAPT's, which it computes before training
+    method.reader = lambda names: torch.zeros(len(names), 24)  # LoRAHead's, which reads them once
     images, labels = torch.empty(5, 3, 32, 32, device=meta), torch.empty(5, dtype=torch.long, device=meta)
     frozen = method.frozen_features(images)
     step = TrainingStep(method, ProTeCt(tree, cut_per_image=True, path_weight=1))

@@ -22,12 +22,12 @@ from protect.configs.merge import flatten
 from protect.console import say
 from protect.datasets.base import DatasetBase, Datum
 from protect.datasets.build import build_dataset
-from protect.hierarchy.metrics import Outcomes, judge
+from protect.encoders.pipeline import check_readable
+from protect.hierarchy.metrics import Evaluation, Outcomes, judge
 from protect.hierarchy.tree import Tree
 from protect.trainers import distributed
 from protect.trainers.config import build_backbone
-from protect.trainers.data import Batch, Loader, augmentation_from, check_readable
-from protect.trainers.evaluation import Evaluation
+from protect.trainers.data import Batch, Loader, augmentation_from
 from protect.trainers.loading import epoch_folder, find_model
 from protect.trainers.progress import Progress
 from protect.trainers.records import CONFUSION_FILE, CURVES_FOLDER
@@ -231,7 +231,7 @@ class TrainerX:
         if self.total_steps:
             later = [] if cfg.TEST.NO_TEST else self._split(cfg.TEST.SPLIT)
             decoded_while_training = dataset.train_x if self.train_loader_x.with_pixels else []
-            check_readable([*decoded_while_training, *later], cfg.DATALOADER.NUM_WORKERS)
+            check_readable([item.impath for item in (*decoded_while_training, *later)])
 
     def before_train(self) -> None:
         print_plan(self.cfg, self.backbone, self.dataset, self.state.models)

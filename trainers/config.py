@@ -1,20 +1,17 @@
 """The config of one run: the defaults, the chosen trainer's and dataset's own keys, then the user's settings."""
 
-import json
 import os
 import secrets
 from collections.abc import Mapping
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import torch
 from yacs.config import CfgNode
 
 from protect.configs.defaults import DEFAULTS
 from protect.configs.merge import canonical, coerce, merged, to_config
 from protect.datasets.registry import DATASET_REGISTRY
-from protect.encoders.backbone import Backbone, files_stamp
+from protect.encoders.backbone import Backbone, shared_backbone
 from protect.encoders.hardware import choose_device
 from protect.trainers import distributed
 from protect.trainers.conventions import as_upstream_means
@@ -56,18 +53,17 @@ def build_config(settings: Mapping[str, Any]) -> CfgNode:
     return to_config(values)
 
 
-def build_backbone(cfg: CfgNode, saved_preprocessing: Mapping[str, Any] | None = None) -> Backbone:
-    given = saved_preprocessing or {
+def preprocessing_of(cfg: CfgNode) -> dict[str, Any]:
+    """What the config changes of the backbone's own."""
+    given = {
         "size": cfg.INPUT.SIZE,
         "interpolation": cfg.INPUT.INTERPOLATION,
         "mean": cfg.INPUT.PIXEL_MEAN,
         "std": cfg.INPUT.PIXEL_STD,
     }
-    name, preprocessing = cfg.MODEL.BACKBONE.NAME, json.dumps({key: value for key, value in given.items() if value})
-    return _latest_backbone(name, files_stamp(name), cfg.MODEL.PRECISION, choose_device(cfg.USE_CUDA), preprocessing)
+    return {key: value for key, value in given.items() if value}
 
 
-@lru_cache(maxsize=1)
-def _latest_backbone(name: str, _stamp: object, precision: str, device: torch.device, preprocessing: str) -> Backbone:
-    """The runs of a sweep share one backbone, for as long as its files are the same."""
-    return Backbone(name, precision, device, **json.loads(preprocessing))
+def build_backbone(cfg: CfgNode) -> Backbone:
+    device = choose_device(cfg.USE_CUDA)
+    return shared_backbone(cfg.MODEL.BACKBONE.NAME, cfg.MODEL.PRECISION, device, preprocessing_of(cfg))

@@ -3,25 +3,25 @@
 import math
 import random
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from itertools import islice
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
-import numpy as np
 import torch
-from tqdm import tqdm
+from torch import Tensor
 from yacs.config import CfgNode
 
 from protect.datasets.base import Datum
 from protect.encoders.backbone import Backbone
-from protect.encoders.cache import batched
-from protect.encoders.image_files import UnreadableImageError, open_picture
-from protect.encoders.pictures import Augmentation, read_ahead
+from protect.encoders.image_files import Picture
+from protect.encoders.pictures import Augmentation
+from protect.encoders.pipeline import Pipeline, View
+from protect.encoders.workers import batched
 from protect.trainers import distributed
 
 Batch = dict[str, Any]
 TRANSFORMS = ("random_resized_crop", "random_flip", "center_crop", "normalize")
+VIEWS_AT_ONCE = 256
 
 
 def augmentation_from(cfg: CfgNode) -> Augmentation | None:
@@ -45,6 +45,7 @@ class Loader:
     drop_last: bool = False
     augmentation: Augmentation | None = None
     with_pixels: bool = True
+    frozen: Pipeline | None = None  # with it, a batch has `features` in the place of `img`
     epoch: int = field(default=0, init=False)
 
     def __len__(self) -> int:
@@ -60,48 +61,24 @@ class Loader:
             random.Random(f"{self.seed}/{self.epoch}").shuffle(order)
         batches = list(batched(order, self.batch_size))[first : len(self)]
         shares = [indices[distributed.share(len(indices))] for indices in batches]
-        views = read_ahead(self._view, (i for own in shares for i in own), self.workers, 2 * self.batch_size)
-        for indices, own in zip(batches, shares, strict=True):
+        rows = self._rows([[self._view(index) for index in own] for own in shares])
+        for indices in batches:
             items = [self.items[index] for index in indices]
             columns = torch.tensor([indices, [item.label for item in items], [item.domain for item in items]])
             batch: Batch = dict(zip(("index", "label", "domain"), columns, strict=True))
             batch["impath"] = [item.impath for item in items]
             if self.with_pixels:
-                pixels = list(islice(views, len(own)))
-                batch["img"] = self.backbone.preprocessing.normalize(pixels, self.backbone.device)
+                batch["features" if self.frozen else "img"] = next(rows)
             yield batch
 
-    def _view(self, index: int) -> np.ndarray:
-        path, preprocessing = self.items[index].impath, self.backbone.preprocessing
-        if self.augmentation:
-            return preprocessing.augmented_pixels(path, self.augmentation, f"{self.seed}/{self.epoch}/{index}")
-        return preprocessing.pixels(path)
+    def _rows(self, shares: list[list[Picture | View]]) -> Iterator[Tensor]:
+        backbone = self.backbone
+        pipeline = replace(self.frozen or Pipeline(backbone.preprocessing, backbone.device), workers=self.workers)
+        # The cores encode some batches and then train on them, since the two would slow each other down.
+        for block in batched(shares, math.ceil(VIEWS_AT_ONCE / self.batch_size) if self.frozen else len(shares)):
+            batches = pipeline.batches(chain.from_iterable(block), map(len, block))
+            yield from (batch.whole() for batch in (list(batches) if self.frozen else batches))
 
-
-def check_readable(items: Sequence[Datum], workers: int) -> None:
-    """Name the images that cannot be read, before hours are spent."""
-
-    def problems_in(batch: list[Datum]) -> list[str]:
-        problems = []
-        for item in batch:
-            try:
-                open_picture(item.impath, enough=1)
-            except UnreadableImageError as error:
-                problems.append(str(error))
-        return problems
-
-    batches = list(batched(items, 32))
-    checked = tqdm(read_ahead(problems_in, batches, workers), "Checking images", len(batches), False, delay=3)
-    if problems := [problem for found in checked for problem in found]:
-        more = [f"... and {len(problems) - 10} more."] if len(problems) > 10 else []
-        raise ValueError("\n".join([*problems[:10], *more]))
-
-
-@contextmanager
-def naming_all_unreadable(items: Sequence[Datum], workers: int) -> Iterator[None]:
-    """If the block meets one unreadable image, name the others too."""
-    try:
-        yield
-    except UnreadableImageError:
-        check_readable(items, workers)
-        raise
+    def _view(self, index: int) -> Picture | View:
+        path = self.items[index].impath
+        return View(path, self.augmentation, f"{self.seed}/{self.epoch}/{index}") if self.augmentation else path

@@ -1,12 +1,11 @@
 """Measure a native method on a tree in one pass over the images, with zero-shot CLIP beside it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from torch import Tensor
 
-from protect.hierarchy.metrics import Outcomes, judge, percent
+from protect.hierarchy.metrics import Evaluation, Outcomes, judge
 from protect.hierarchy.tree import Tree
 from protect.trainers import distributed
 from protect.trainers.inference import NodeScorer, stream_inputs
@@ -14,25 +13,6 @@ from protect.trainers.method import Method
 
 # With image prompts, zero-shot CLIP needs a pass of its own. It gets a sample, to keep that pass short.
 ZERO_SHOT_SAMPLE = 250
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    tree: Tree
-    tuned: Outcomes
-    zero_shot: Outcomes | None = None
-    zero_shot_stride: int = 1  # zero-shot CLIP saw every nth image
-    names_inner_nodes: bool = True
-
-    def metrics(self) -> dict[str, Any]:
-        metrics: dict[str, Any] = self.tuned.summary(self.tree) | {"images": len(self.tuned.target)}
-        if not self.names_inner_nodes:
-            metrics.pop("by_name", None)
-        if self.zero_shot:
-            metrics["zero_shot"] = self.zero_shot.summary(self.tree) | {"images": len(self.zero_shot.target)}
-            tuned_there = percent((self.tuned.predicted == self.tuned.target)[:: self.zero_shot_stride])
-            metrics["below_zero_shot"] = tuned_there < metrics["zero_shot"]["leaf_accuracy"]
-        return metrics
 
 
 @dataclass(frozen=True)
@@ -48,14 +28,12 @@ class Evaluator:
         paths: Sequence[str],
         targets: Tensor,
         zero_shot: Method | None = None,
-        observe: Callable[[Tensor, Tensor], None] | None = None,
     ) -> Evaluation:
-        """`observe` is shown each batch's logits and targets."""
         baseline, stride = None, 1
         if zero_shot and not method.prompts_images:
-            tuned, baseline = self._judge([method, zero_shot], paths, targets, observe)
+            tuned, baseline = self._judge([method, zero_shot], paths, targets)
         else:
-            (tuned,) = self._judge([method], paths, targets, observe)
+            (tuned,) = self._judge([method], paths, targets)
             if zero_shot:
                 stride = max(1, len(paths) // ZERO_SHOT_SAMPLE)
                 (baseline,) = self._judge([zero_shot], paths[::stride], targets[::stride])
@@ -66,7 +44,6 @@ class Evaluator:
         methods: Sequence[Method],
         paths: Sequence[str],
         targets: Tensor,
-        observe: Callable[[Tensor, Tensor], None] | None = None,
     ) -> list[Outcomes]:
         """The first method's inputs serve them all."""
         own = distributed.share(len(paths))
@@ -77,6 +54,4 @@ class Evaluator:
             for scorer, outcomes in zip(scorers, parts, strict=True):
                 logits = scorer(inputs)
                 outcomes.append(judge(self.tree, logits, batch_targets, self.cuts))
-                if observe and scorer is scorers[0]:
-                    observe(logits, batch_targets)
         return [Outcomes.joined(distributed.join_objects(Outcomes.joined(part), len(paths))) for part in parts]

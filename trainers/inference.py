@@ -1,13 +1,12 @@
 """Score images with a native method, encoding its labels once."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
-from protect.encoders.cache import FeatureCache, batched
-from protect.encoders.pictures import read_ahead
+from protect.encoders.pipeline import Pipeline
 from protect.hierarchy.tree import Tree
 from protect.trainers import distributed
 from protect.trainers.method import Method
@@ -28,7 +27,11 @@ class Scorer:
 
     @torch.no_grad()
     def __call__(self, inputs: Tensor) -> Tensor:
-        return self.method.logits(self.method.encode_images(inputs), self._text_features)[:, self._columns]
+        return self.of_encoded(self.method.encode_images(inputs))
+
+    @torch.no_grad()
+    def of_encoded(self, image_features: Tensor) -> Tensor:
+        return self.method.logits(image_features, self._text_features)[:, self._columns]
 
 
 class NodeScorer:
@@ -48,15 +51,14 @@ def stream_inputs(
     method: Method, paths: Sequence[str], batch_size: int, workers: int, frozen: bool = False
 ) -> Iterator[Tensor]:
     """What `encode_images` takes, a batch at a time; or with `frozen`, the frozen features in any case."""
-    backbone = method.backbone
-    batches: Iterator[Tensor]
-    if method.prompts_images and not frozen:
-        views = batched(read_ahead(backbone.preprocessing.pixels, paths, workers, 2 * batch_size), batch_size)
-        batches = (backbone.preprocessing.normalize(pixels, backbone.device) for pixels in views)
-    else:
-        batches = FeatureCache(backbone, method.feature_kind, method.frozen_features).stream(paths, batch_size, workers)
-    quiet = not distributed.is_writer()
-    with tqdm(None, "Encoding", len(paths), False, unit=" images", mininterval=2, delay=2, disable=quiet) as progress:
-        for batch in batches:
-            yield batch
-            progress.update(len(batch))
+    backbone, wants_pixels = method.backbone, method.prompts_images and not frozen
+    pipeline = Pipeline(backbone.preprocessing, backbone.device) if wants_pixels else frozen_pipeline(method)
+    return replace(pipeline, workers=workers).rows(paths, batch_size, quiet=not distributed.is_writer())
+
+
+def frozen_pipeline(method: Method, views: object = None, cached: bool = True) -> Pipeline:
+    """From pictures to the method's frozen features. `views` names the augmented ones of a run."""
+    backbone, kind, cache = method.backbone, method.cache_kind, None
+    if kind and cached:
+        cache = backbone.cache(f"{kind}-views", repr(views)) if views else backbone.cache(kind)
+    return Pipeline(backbone.preprocessing, backbone.device, method.frozen_features, cache)

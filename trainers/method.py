@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from torch import Tensor, nn
 
+from protect.classifier.saved_model import SavedModel
 from protect.configs.merge import coerce
 from protect.encoders.backbone import Backbone
 from protect.hierarchy.tree import Tree
@@ -48,7 +49,7 @@ class Method(nn.Module):
 
     config_keys: ClassVar[dict[str, str]] = {}
     prompts_images: ClassVar[bool] = False  # whether `encode_images` takes pixels rather than frozen features
-    feature_kind = "embedding"  # names `frozen_features` in the cache
+    feature_kind = "embedding"  # give it beside your own `frozen_features` to have them cached, and change it with them
     is_zero_shot: ClassVar[bool] = False  # whether it learns nothing from images
     scores_any_name = True
 
@@ -106,13 +107,21 @@ class Method(nn.Module):
     def after_training(self, shots: Shots) -> None:
         pass
 
-    def held_out_logits(self, shots: Shots) -> tuple[Tensor, Tensor] | None:
-        """Cross-validated [image, leaf] logits and those images' labels, where the method has them cheaply."""
-        return None
+    def adopt(self, saved: SavedModel) -> SavedModel:
+        """Called before a saved model's tensors are assigned, for a method that has to make room for them."""
+        return saved
 
     def name_for_upstream(self, key: str) -> str | None:
         """The tensor here that an upstream checkpoint's key fills, or None for one that was never used."""
         return key
+
+    @property
+    def cache_kind(self) -> str | None:
+        """Names the frozen features in the cache. A plug-in's are its own, and are kept only if it names them."""
+        owner = next(cls for cls in type(self).__mro__ if "frozen_features" in vars(cls))
+        if "feature_kind" not in vars(owner):
+            return None
+        return self.feature_kind if owner.__module__.startswith("protect.") else f"{owner.__name__}-{self.feature_kind}"
 
     @property
     def adjusts_gradients(self) -> bool:

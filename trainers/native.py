@@ -14,12 +14,14 @@ from protect.classifier.saved_model import SavedModel, assign_tensors
 from protect.configs.merge import flatten
 from protect.console import say
 from protect.datasets.base import DatasetBase, Datum
+from protect.encoders.pipeline import naming_all_unreadable
 from protect.hierarchy.cuts import evaluation_cuts
+from protect.hierarchy.metrics import Evaluation
 from protect.trainers import distributed
 from protect.trainers.base import TrainerX
-from protect.trainers.data import Batch, naming_all_unreadable
-from protect.trainers.evaluation import Evaluation, Evaluator
-from protect.trainers.inference import stream_inputs
+from protect.trainers.data import Batch
+from protect.trainers.evaluation import Evaluator
+from protect.trainers.inference import frozen_pipeline, stream_inputs
 from protect.trainers.loading import TWIN_SUFFIX
 from protect.trainers.method import Method, Shots
 from protect.trainers.objectives import CrossEntropy, ProTeCt
@@ -60,6 +62,8 @@ class MethodTrainer(TrainerX):
 
         loader, train = self.train_loader_x, self.dataset.train_x
         loader.with_pixels = self.model.prompts_images or loader.augmentation is not None
+        if loader.augmentation and not self.model.prompts_images:
+            loader.frozen = frozen_pipeline(self.model, views=(loader.augmentation, loader.seed))
         labels = torch.tensor([item.label for item in train], device=self.device)
         self.shots = Shots(self.tree, labels, self._targets(train), lambda: self._frozen_shots, self._test_views)
 
@@ -82,6 +86,8 @@ class MethodTrainer(TrainerX):
         return distributed.join(torch.cat(list(own)), count)
 
     def _frozen_share(self, batch: Batch) -> Tensor:
+        if "features" in batch:
+            return batch["features"]
         if self.train_loader_x.augmentation:
             with torch.no_grad():
                 return self.model.frozen_features(batch["img"])
@@ -98,7 +104,7 @@ class MethodTrainer(TrainerX):
         with torch.no_grad():
             # Every name, now: one that is too long must not end the run after hours.
             self.model.encode_names(self.tree.texts[1:] if self.model.scores_any_name else self.training_step.names)
-            with naming_all_unreadable(self.dataset.train_x, self.train_loader_x.workers):
+            with naming_all_unreadable([item.impath for item in self.dataset.train_x]):
                 if self.dataset.train_x and not (self.train_loader_x.with_pixels or self.model.is_zero_shot):
                     self.shots.frozen_features()
                 self.model.before_training(self.shots)
@@ -129,7 +135,8 @@ class MethodTrainer(TrainerX):
     def load_saved(self, saved: SavedModel, source: str) -> None:
         if not self.model.scores_any_name and saved.tree.leaf_texts != self.dataset.classnames:
             raise ValueError(f"{source} has a context for each of its own classes, so it cannot score other names.")
-        super().load_saved(saved, source)
+        saved.check_backbone(self.backbone)
+        super().load_saved(self.model.adopt(saved), source)
 
     def load_upstream(self, path: Path) -> None:
         assign_upstream(self.model, read_checkpoint(path), path)
@@ -154,6 +161,13 @@ class ProTeCtTrainer(MethodTrainer):
     def build_objective(self) -> CrossEntropy:
         node = self.cfg.TRAINER.PROTECT
         return ProTeCt(self.tree, node.BETA, node.LAMBDA, node.CUT_PER_IMAGE, node.PATH_WEIGHT, node.LEAF_WEIGHT)
+
+
+def native_trainer(name: str) -> type[MethodTrainer]:
+    trainer = TRAINER_REGISTRY.get(name)
+    if not issubclass(trainer, MethodTrainer):
+        raise ValueError(f"{name} is a Dassl-style trainer, which only `protect train` can run.")
+    return trainer
 
 
 def _register(name: str, base: type[MethodTrainer], method: type[Method], defaults: dict[str, Any]) -> None:

@@ -48,10 +48,8 @@ class FrozenText:
     @torch.no_grad()
     def __call__(self, names: Sequence[str]) -> Tensor:
         if new := [name for name in dict.fromkeys(names) if name not in self._known]:
-            total = torch.zeros(len(new), self._backbone.dim, device=self._backbone.device)
-            for template in self._templates:
-                sentences = [self._backbone.tokenizer.sentence(template, name) for name in new]
-                total += self._backbone.text(sentences, unit=self._normalize_each)
+            prompts = [(template, name) for template in self._templates for name in new]
+            total = self._backbone.read_prompts(prompts, self._normalize_each).unflatten(0, (-1, len(new))).sum(0)
             self._known.update(zip(new, F.normalize(total, dim=-1), strict=True))
         return torch.stack([self._known[name] for name in names])
 

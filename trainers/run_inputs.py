@@ -12,7 +12,7 @@ from pathlib import Path
 from yacs.config import CfgNode
 
 from protect.datasets.base import DatasetBase, Datum
-from protect.encoders.pictures import read_ahead
+from protect.encoders.workers import in_streams
 from protect.trainers import distributed
 from protect.trainers.loading import find_model, model_digest
 
@@ -54,7 +54,7 @@ def _digest(values: object) -> str:
 
 def _contents(items: Sequence[Datum], workers: int) -> list[str | None]:
     paths = [item.impath for item in items[distributed.share(len(items))]]
-    own = list(read_ahead(_file_digest, paths, workers))
+    own = list(in_streams(_file_digest, paths, workers))
     return [digest for part in distributed.join_objects(own, len(items)) for digest in part]
 
 

@@ -5,21 +5,34 @@ from pathlib import Path
 from typing import Any
 
 from protect.arguments.common import add_force, add_plugin, positive
+from protect.arguments.reading import add_reading_options
 
 IMAGES_HELP = "a folder of class folders, nested or flat, or a CSV list of path and label"
 
 
-def _add_settings(parser: ArgumentParser) -> None:
+def _add_settings(parser: ArgumentParser, skipping: bool = True) -> None:
     parser.add_argument("--trainer", metavar="NAME")
     parser.add_argument("--backbone", metavar="NAME")
     parser.add_argument("--set", nargs=2, action="append", default=[], metavar=("KEY", "VALUE"), help="a config key")
+    parser.add_argument("--device", default="auto", metavar="NAME", help="auto, cpu, cuda, cuda:N or mps")
+    parser.add_argument("--batch-size", type=positive, default=32, metavar="N", help="images to encode at a time")
     add_plugin(parser)
+    add_reading_options(parser, skipping)
 
 
-def _add_model(parser: ArgumentParser) -> None:
+def _add_model(parser: ArgumentParser, skipping: bool = True) -> None:
     parser.add_argument("model", type=Path, help="a saved model, a run's folder, or an upstream checkpoint")
     parser.add_argument("--tree", metavar="FILE", help="another tree than the model's own")
-    _add_settings(parser)
+    parser.add_argument(
+        "--rename",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("OLD", "NEW"),
+        help="a class that has another name there",
+    )
+    parser.add_argument("--drop", action="append", default=[], metavar="NAME", help="a class whose photos to forget")
+    _add_settings(parser, skipping)
 
 
 def add_commands(add: Any) -> None:
@@ -33,11 +46,17 @@ def add_commands(add: Any) -> None:
     fit.add_argument("--shots", type=positive, metavar="K", help="train on at most K images a class")
     fit.add_argument("--preset", choices=("fast", "best"), default="fast")
     fit.add_argument("--seed", type=int, default=1)
+    fit.add_argument(
+        "--class-prior", choices=("even", "training"), default="even", help="how common each class is taken to be"
+    )
+    fit.add_argument(
+        "--no-calibration", dest="calibrate", action="store_false", help="keep no image out of the training"
+    )
     _add_settings(fit)
     add_force(fit)
 
     predict = add("predict", "commands:predict", "label images")
-    _add_model(predict)
+    _add_model(predict, skipping=False)
     predict.add_argument("images", nargs="+", help="image files, or folders to search")
     among = predict.add_mutually_exclusive_group()
     among.add_argument("--labels", nargs="+", metavar="LABEL", help="choose among these, of any granularity")
@@ -45,6 +64,7 @@ def add_commands(add: Any) -> None:
     among.add_argument("--under", metavar="NODE", help="choose among this node's leaves")
     predict.add_argument("--accuracy", type=float, help="answer as finely as this accuracy allows, such as 0.95")
     predict.add_argument("--top", type=positive, default=1, metavar="K", help="list K labels an image")
+    predict.add_argument("--cache", action="store_true", help="keep the features, for asking about these images again")
     predict.add_argument("--format", choices=("table", "csv", "jsonl"), default="table")
 
     evaluate = add("evaluate", "commands:evaluate", "measure a model on labelled images")

@@ -1,114 +1,66 @@
-"""The `fast` preset: zero-shot CLIP with a kernel head, fitted in closed form to every node of the tree.
+"""The `fast` preset's head as a trainer, so that it can run on the benchmarks beside the papers' methods."""
 
-A logit is the product of one vector from the image and one from the name, so the tree is not needed to score.
-"""
-
-import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from protect.classifier.collection import Collection
+from protect.classifier.names import NameReader
+from protect.classifier.photos import Photos
+from protect.classifier.preset import HeadClassifier, Recipe
+from protect.classifier.saved_model import SavedModel
+from protect.classifier.tower import WITH_BLOCKS, Tower
 from protect.encoders.backbone import Backbone
-from protect.encoders.image import VisionTransformer
-from protect.trainers import kernel
+from protect.hierarchy.tree import Tree
 from protect.trainers.method import Method, Shots
-from protect.trainers.methods.zeroshot import ENSEMBLE
 from protect.trainers.native import register_method
-from protect.trainers.prompts import DEFAULT_TEMPLATE, FrozenText
-
-FOLDS = 8
-ENOUGH_HELD_OUT = 2000
-
-
-def name_hash(name: str) -> int:
-    """The same for spellings that the text tower cannot tell apart. Saved models depend on it."""
-    spoken = " ".join(name.replace("_", " ").lower().split())
-    return int.from_bytes(hashlib.sha256(spoken.encode(errors="replace")).digest()[:7])
 
 
 @register_method
 class KernelHead(Method):
-    feature_kind = "embedding-and-blocks"
-    name_hashes: Tensor
-    name_vectors: Tensor
-    text_centre: Tensor
-    unseen_bonus: Tensor
+    feature_kind = WITH_BLOCKS
 
     def __init__(self, backbone: Backbone, classnames: Sequence[str]) -> None:
         super().__init__(backbone, classnames)
-        self.text = FrozenText(backbone, [*ENSEMBLE, DEFAULT_TEMPLATE])
-        self.kernel = kernel.Kernel(backbone.dim)
-        for name in ("name_hashes", "name_vectors", "text_centre", "unseen_bonus"):
-            self.register_buffer(name, torch.empty(0))
-        self.pooled_blocks: Sequence[int] = ()
-        if isinstance(backbone.image, VisionTransformer):
-            depth = len(backbone.image.blocks)
-            self.pooled_blocks = range(depth - 2, -1, -max(depth // 6, 1))[:4]  # 10, 8, 6 and 4 of 12
-        self.part_sizes = [backbone.dim, *(backbone.vit.width for _ in self.pooled_blocks)]
+        self.tower, self.reader = Tower([backbone]), NameReader(backbone)
+        self.fitted: HeadClassifier | None = None
+        self.head = nn.Module()  # its tensors, for saving
 
-    @property
-    def is_fitted(self) -> bool:
-        return bool(self.name_hashes.numel())
+    def _keep(self, fitted: HeadClassifier) -> None:
+        self.fitted, self.tower = fitted, replace(self.tower, with_blocks=fitted.tower.with_blocks)
+        for name, tensor in fitted.head.tensors().items():
+            self.head.register_buffer(name, tensor)
+
+    def adopt(self, saved: SavedModel) -> SavedModel:
+        self._keep(fitted := HeadClassifier.restore(saved, [self.backbone]))
+        return replace(saved, tensors=fitted.tensors())
 
     def frozen_features(self, images: Tensor) -> Tensor:
-        return (
-            self.backbone.vit(images, pooled_blocks=self.pooled_blocks)
-            if self.pooled_blocks
-            else self.backbone.image(images)
-        )
+        return Tower([self.backbone]).encode(0, images)
 
     def encode_images(self, inputs: Tensor) -> Tensor:
-        return self.kernel(inputs) if self.is_fitted else inputs[:, : self.backbone.dim]
+        if not self.fitted:
+            return inputs[:, : self.backbone.dim]
+        return self.fitted.head.vectors(inputs[:, : sum(self.tower.layout[0])].cpu()).to(inputs.device)
 
     def encode_names(self, names: Sequence[str]) -> Tensor:
-        if not self.is_fitted:
-            return self.backbone.logit_scale * self.text(names)
-        row_of = {hashed: row for row, hashed in enumerate(self.name_hashes.tolist())}
-        rows = [row_of.get(name_hash(name), -1) for name in names]
-        vectors = self.name_vectors[rows]
-        if unseen := [index for index, row in enumerate(rows) if row < 0]:
-            text = self._centred([names[index] for index in unseen])
-            vectors[unseen] = kernel.unseen_vectors(self.kernel, text, self.unseen_bonus.item())
-        return vectors
+        rows = self.fitted.rows(names) if self.fitted else self.backbone.logit_scale * self.reader(names)
+        return rows.to(self.backbone.device)
 
     def logits(self, image_features: Tensor, text_features: Tensor) -> Tensor:
         # With thousands of names, a CPU is faster by half this way round.
         return (text_features @ image_features.T).T
 
-    def _centred(self, names: Sequence[str]) -> Tensor:
-        return self.backbone.logit_scale * (self.text(names) - self.text_centre)
-
     def shot_features(self, shots: Shots) -> Tensor:
         return shots.frozen_features()
 
-    def _fit_leaves(self, head: kernel.Kernel, shots: Shots, features: Tensor, used: Tensor | slice) -> Tensor:
-        head.fit(features[used], shots.labels[used], self.part_sizes)
-        return kernel.fit_leaves(head, shots.tree, features[used], shots.targets[used], self._centred(self.classnames))
-
     def after_training(self, shots: Shots) -> None:
-        if not len(shots.labels):
+        if not (count := len(shots.labels)):
             raise ValueError(f"{type(self).__name__} needs training images.")
-        tree, features = shots.tree, self.shot_features(shots)
-        self.text_centre = self.text(self.classnames).mean(0)
-        self.unseen_bonus = features.new_tensor([kernel.unseen_bonus(kernel.shots_per_class(shots.targets))])
-        leaf_vectors = self._fit_leaves(self.kernel, shots, features, slice(None))
-        vectors = kernel.distil_nodes(self.kernel, tree, features, leaf_vectors)
-        # Where a text repeats, the first leaf that has it keeps it.
-        node_of = {name_hash(tree.texts[node]): node for node in [*range(1, len(tree)), *reversed(tree.leaf_nodes)]}
-        self.name_hashes = torch.tensor(list(node_of), device=vectors.device)
-        self.name_vectors = vectors[list(node_of.values())]
-
-    def held_out_logits(self, shots: Shots) -> tuple[Tensor, Tensor] | None:
-        features, logits = shots.frozen_features(), []
-        labels: list[Tensor] = []
-        # Dealt out class by class, so that every fold keeps most of each.
-        shuffled = torch.randperm(len(features), device=features.device)
-        folds = shuffled[shots.targets[shuffled].argsort(stable=True)].argsort() % FOLDS
-        for fold in range(FOLDS):
-            held, head = (folds == fold) & (shots.labels >= 0), kernel.Kernel(self.backbone.dim)
-            if held.any() and not held.all() and sum(map(len, labels)) < ENOUGH_HELD_OUT:
-                vectors = self._fit_leaves(head, shots, features, ~held)
-                logits.append(head(features[held][:ENOUGH_HELD_OUT]) @ vectors.T)
-                labels.append(shots.labels[held][:ENOUGH_HELD_OUT])
-        return (torch.cat(logits), torch.cat(labels)) if labels else None
+        features, none = self.shot_features(shots).cpu().half(), torch.zeros(count, dtype=torch.long)
+        photos = Photos(features, shots.targets.cpu(), none[:, None], none, none, [""] * count)
+        tree, recipe = Tree(**shots.tree.to_dict()), Recipe(self.reader)
+        head = recipe.learner(Collection(photos, tree, self.tower.layout)).head()
+        self._keep(HeadClassifier(self.tower, tree, head, recipe))

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from protect.classifier.saved_model import SavedModel
+from protect.classifier.tower import Tower
 from protect.encoders.backbone import Backbone
 from protect.encoders.block import Adapter
 from protect.trainers.method import Shots
@@ -24,27 +26,33 @@ class LoRAHead(KernelHead):
             raise ValueError("TRAINER.LORA needs a RANK of at least 1, and a PATCH_SHARE above 0 and at most 1.")
         self.patch_share = patch_share
         self._without_images: set[str] = set()
-        self.adapters = nn.ModuleList(
-            Adapter(backbone.vit.width, backbone.vit.heads, rank) for _ in backbone.vit.blocks
-        )
+        adapters = [Adapter(backbone.vit.width, backbone.vit.heads, rank) for _ in backbone.vit.blocks]
+        self.adapters, self.tower = nn.ModuleList(adapters), Tower([backbone], adapters)
+        self.fits_head = True  # `fit` fits its own, on more photos than the adapters saw
+        self._zero_shot: dict[tuple[str, ...], Tensor] = {}
 
     def before_training(self, shots: Shots) -> None:
-        tree = shots.tree
+        tree, self._zero_shot = shots.tree, {}
         has_images = tree.sum_along_paths(shots.targets.bincount(minlength=len(tree)))[tree.leaves] > 0
         self._without_images = {
             name for name, seen in zip(self.classnames, has_images.tolist(), strict=True) if not seen
         }
 
+    def adopt(self, saved: SavedModel) -> SavedModel:
+        return super().adopt(saved) if self.fits_head else saved
+
     def encode_names(self, names: Sequence[str]) -> Tensor:
-        vectors = super().encode_names(names)
-        if self.training and self._without_images:
-            # Such a leaf would only ever be a wrong answer, and the tower would learn to avoid it.
-            vectors[[index for index, name in enumerate(names) if name in self._without_images]] = 0
-        return vectors
+        if self.fitted or not self.training:
+            return super().encode_names(names)
+        if (key := tuple(names)) not in self._zero_shot:
+            # A leaf without images would only ever be a wrong answer, and the tower would learn to avoid it.
+            has_images = torch.tensor([[name not in self._without_images] for name in names])
+            self._zero_shot[key] = super().encode_names(names) * has_images.to(self.backbone.device)
+        return self._zero_shot[key]
 
     def _adapted_features(self, images: Tensor) -> Tensor:
         share = self.patch_share if self.training else 1.0
-        return self.backbone.vit(images, None, list(self.adapters), self.pooled_blocks, share)
+        return self.backbone.vit(images, None, self.tower.adapters, self.tower.blocks(self.backbone), share)
 
     def encode_images(self, inputs: Tensor) -> Tensor:
         return super().encode_images(self._adapted_features(inputs))
@@ -52,5 +60,6 @@ class LoRAHead(KernelHead):
     def shot_features(self, shots: Shots) -> Tensor:
         return torch.cat([self._adapted_features(images) for images in shots.inputs()])
 
-    def held_out_logits(self, shots: Shots) -> None:
-        """The tower has seen every shot, so none can be held out."""
+    def after_training(self, shots: Shots) -> None:
+        if self.fits_head:
+            super().after_training(shots)
