@@ -4,6 +4,7 @@ Features come from the cache, and each draw's figures are kept in `--results`, s
 """
 
 import json
+import warnings
 from argparse import ArgumentParser
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -71,7 +72,7 @@ def promises(tree: Tree, held_out: HeldOut | None, scores: Scores, targets: Tens
     right, leaves, _ = (100 * weights @ outcomes / len(targets)).tolist()
     figures = {f"{promise} reaches": value for promise, value in zip(kept, right, strict=True)}
     figures |= {"leaves at 0.95": leaves[1]} if len(kept) > 1 else {}
-    figures["flagged"] = balanced(doubt.unrelated >= 0.5, targets)
+    figures["flagged"] = balanced(doubt.known <= 0.5, targets)
     true = balanced(tree.leaves[logits.argmax(-1)] == targets, targets)
     return figures | {"balanced": true, "expected": Outlook.of(tree, held_out).accuracy}
 
@@ -147,16 +148,15 @@ def absent(data: Encoded, seed: int) -> Iterator[tuple[str, Figures]]:
     calibration = Calibration.fit(pruned, held_out)
     doubt, far = (calibration.doubt(without.score(features).evidence) for features in (test.features, data.strangers))
     before = balanced(without.is_right(replace(known, targets=node_there[known.targets])), known.targets)
-    unknown = 1 - (1 - doubt.novel) * (1 - doubt.unrelated)
     yield (
         "",
         {
             "cost of names that never occur": before - balanced(with_names[is_known], known.targets),
             "found by name": balanced(with_names[~is_known], test.targets[~is_known]),
             "found by zero-shot": balanced(zero_shot_is_right(data, test)[~is_known], test.targets[~is_known]),
-            "AUROC": 100 * roc_auc_score(~is_known, unknown, sample_weight=even_weights(test.targets)),
-            "strangers flagged": 100 * (far.unrelated >= 0.5).float().mean().item(),
-            "own flagged": balanced(doubt.unrelated[is_known] >= 0.5, known.targets),
+            "AUROC": 100 * roc_auc_score(is_known, doubt.known, sample_weight=even_weights(test.targets)),
+            "strangers flagged": 100 * (far.known <= 0.5).float().mean().item(),
+            "own flagged": balanced(doubt.known[is_known] <= 0.5, known.targets),
         },
     )
 
@@ -167,6 +167,7 @@ CHECKS: dict[str, Callable[[Encoded, int], Iterator[tuple[str, Figures]]]] = {
 
 
 def main() -> None:
+    warnings.filterwarnings("ignore", module="sklearn")  # of one photo a class
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"of {', '.join(CHECKS)}")
     parser.add_argument("--backbone", default=DEFAULT_BACKBONE)

@@ -55,9 +55,10 @@ class Collection:
         return (by_class.argsort() % count)[scene_of]
 
     def held_out(self, scores: Scores, chosen: Tensor, alone: Tensor, by_frequency: bool) -> HeldOut:
-        labels = self.labels[chosen]
-        as_they_come = by_frequency or (self.photos.roles[chosen] == Role.CHECK).all()
-        weights = torch.ones(len(chosen)) if as_they_come else even_weights(labels)
+        labels, weights = self.labels[chosen], torch.ones(len(chosen))
+        if not (by_frequency or (self.photos.roles[chosen] == Role.CHECK).all()):
+            # Holding out a large scene leaves its class far poorer than it is, so its photos count for less.
+            weights = even_weights(labels, self.scenes.bincount()[self.scenes[chosen]].rsqrt())
         return HeldOut(scores, labels, weights, self.scenes[chosen], chosen, alone)
 
     def scored_by(self, score: Callable[[Tensor, Tensor], Scores]) -> HeldOut | None:

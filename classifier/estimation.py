@@ -39,10 +39,11 @@ def softmax_regression(
     return coefficients
 
 
-def even_weights(classes: Tensor) -> Tensor:
-    """Weights that average 1 and give each class the same total."""
-    _, index, sizes = classes.unique(return_inverse=True, return_counts=True)
-    return len(classes) / len(sizes) / sizes[index]
+def even_weights(classes: Tensor, within: Tensor | None = None) -> Tensor:
+    """Weights that average 1, give each class the same total, and follow `within` inside a class."""
+    kinds, index = classes.unique(return_inverse=True)
+    within = torch.ones(len(classes)) if within is None else within
+    return len(classes) / len(kinds) * within / index.bincount(within)[index].float()
 
 
 def rank_in_class(classes: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """Whether a picture is of a known class, of a related one, or of nothing that the model knows."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,8 +11,8 @@ from torch import Tensor
 from protect.classifier.estimation import softmax_regression
 from protect.hierarchy.decoding import Doubt
 
-FLAGGED_SHARE = 0.012  # of the held-out photos, which are all of known classes
-NOVEL_SHARE = 0.1  # of the pictures to come that are taken to be of a class which the tree lacks
+NOVEL_SHARE = 0.008  # of the held-out photos, which are all of known classes, that are taken for an unknown one
+UNRELATED_DEVIATIONS = 3.7  # below their mean resemblance
 NAME_SHARE = 0.4  # against 1 for the photos
 FEWEST_PHOTOS = 6
 STEEPNESS = 4.0
@@ -54,12 +53,13 @@ class Familiarity:
 
     means: list[float]  # of the match, the name and the nearest cosine
     spreads: list[float]
-    threshold: float  # of the resemblance, below which a picture is unfamiliar
-    novelty: list[float]  # the slope and intercept of the log-odds that its class is unknown, over the fit
+    unrelated_below: float  # a resemblance
+    novel_below: float  # a fit
+    novel_slope: float  # of the log-odds, over the fit
 
     def __post_init__(self) -> None:
-        if (len(self.means), len(self.spreads), len(self.novelty)) != (3, 3, 2) or not min(self.spreads) > 0:
-            raise ValueError("a familiarity has three means, three spreads above 0 and two terms of novelty")
+        if (len(self.means), len(self.spreads)) != (3, 3) or not min(self.spreads) > 0:
+            raise ValueError("a familiarity has three means, and three spreads above 0")
 
     @classmethod
     def fit(cls, scores: Scores) -> "Familiarity | None":
@@ -67,26 +67,30 @@ class Familiarity:
         if count < FEWEST_PHOTOS:
             return None
         has_photos = evidence.photos > 0
-        match = evidence.match[has_photos] if has_photos.sum() > 1 else evidence.match
-        columns = match, evidence.name, evidence.nearest
+        columns = (
+            evidence.match[has_photos] if has_photos.sum() > 1 else evidence.match,
+            evidence.name,
+            evidence.nearest,
+        )
         means = [column.mean().item() for column in columns]
-        spreads = [
-            column.std().item() + 0.02 * abs(mean) + 1e-6 for column, mean in zip(columns[::2], means[::2], strict=True)
-        ]
-        spreads.insert(1, evidence.name.std().item() + 0.1)
-        unfitted = cls(means, spreads, 0.0, [0.0, 0.0])
-        fit, resemblance = unfitted._standing(evidence)
+        # Photos that are nearly the same must not make every other one look strange.
+        floors = 0.02 * abs(means[0]) + 1e-6, 0.1, 0.01
+        spreads = [max(column.std().item(), floor) for column, floor in zip(columns, floors, strict=True)]
+        standing = cls(means, spreads, 0.0, 0.0, 0.0)._standing
+        fit, resemblance = standing(evidence)
 
-        # A few photos do not show where the tail ends, so then it is put where a normal one would.
-        normal_tail = resemblance.mean() - 2.3 * (1 + 4 / count) * resemblance.std().clamp(min=0.5)
-        threshold = min(resemblance.quantile(FLAGGED_SHARE).item(), normal_tail.item())
+        def cut_off(values: Tensor, share: float, deviations: float) -> float:
+            """A few photos do not show where the tail ends, so then it is put where a normal one would."""
+            normal = values.mean() - deviations * (1 + 4 / count) * values.std().clamp(min=0.5)
+            return min(values.quantile(share).item(), normal.item())
 
-        fits = torch.cat([fit, unfitted._standing(scores.otherwise)[0]])
+        # How sharply the fit tells the classes that are known from one that is not.
+        fits = torch.cat([fit, standing(scores.otherwise)[0]])
         terms = F.pad(torch.stack([fits, torch.ones_like(fits)], dim=1)[:, None], (0, 0, 1, 0))
-        is_novel = torch.arange(2 * count) >= count
-        novelty = softmax_regression(terms, is_novel.long(), torch.ones(2 * count), torch.tensor([-1.5, -2.0]), 1.0)
-        slope, intercept = novelty.tolist()
-        return cls(means, spreads, threshold, [min(slope, 0), intercept + math.log(NOVEL_SHARE / (1 - NOVEL_SHARE))])
+        is_novel = (torch.arange(2 * count) >= count).long()
+        slope, _ = softmax_regression(terms, is_novel, torch.ones(2 * count), torch.tensor([-2.0, -2.0]), 1.0).tolist()
+        limits = cut_off(resemblance, NOVEL_SHARE / 4, UNRELATED_DEVIATIONS), cut_off(fit, NOVEL_SHARE, 2.3)
+        return cls(means, spreads, *limits, max(-slope, 2.0))
 
     def _standing(self, evidence: Evidence) -> tuple[Tensor, Tensor]:
         """How well the best leaf fits, and how much the picture resembles the collection, in standard deviations."""
@@ -100,5 +104,5 @@ class Familiarity:
 
     def doubt(self, evidence: Evidence) -> Doubt:
         fit, resemblance = self._standing(evidence)
-        slope, intercept = self.novelty
-        return Doubt((STEEPNESS * (self.threshold - resemblance)).sigmoid(), (slope * fit + intercept).sigmoid())
+        unrelated, novel = STEEPNESS * (self.unrelated_below - resemblance), self.novel_slope * (self.novel_below - fit)
+        return Doubt(unrelated.sigmoid(), novel.sigmoid())

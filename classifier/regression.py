@@ -31,11 +31,11 @@ class Weight(NamedTuple):
         return torch.where(photos > 0, self.many + self.few * photos.clamp(min=1).rsqrt(), self.none)
 
 
-VOTES = Weight(0.0, 11.26, 7.91)  # the regression on the photos' labels
-ECHO = Weight(0.0, -6.02, 0.0)  # the regression on the names' probabilities, which the labels make redundant
-NAME = Weight(1.35, 0.48, 0.32)  # the name's log-probability
-NAME_BIAS = Weight(-0.49, 0.0, -0.27)  # the name's mean logit over all the photos
-BIAS = Weight(4.66, 0.0, 3.53)
+VOTES = Weight(0.0, 12.5, 9.0)  # the regression on the photos' labels
+ECHO = Weight(0.0, -5.0, -2.7)  # the regression on the names' probabilities, which the labels make redundant
+NAME = Weight(1.13, 0.37, 0.39)  # the name's log-probability
+NAME_BIAS = Weight(-0.79, 0.0, -0.28)  # the name's mean logit over all the photos
+BIAS = Weight(4.9, 0.0, 4.3)
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,10 @@ class Doubt(NamedTuple):
     unrelated: Tensor  # it is of nothing in the tree
     novel: Tensor  # if related, it is of a missing sibling of the leaf that it seems to be
 
+    @property
+    def known(self) -> Tensor:
+        return (1 - self.unrelated) * (1 - self.novel)
+
     @classmethod
     def none(cls, count: int) -> "Doubt":
         return cls(torch.zeros(count), torch.zeros(count))
@@ -63,9 +67,11 @@ class Decoder:
         """Each image's ranking, and whether it is more likely of one of the options than of none."""
         tree, leaf_logits = self.tree, leaf_logits + self._log_weights
         probabilities = node_probabilities(tree, leaf_logits, doubt)
-        listed = leaf_logits.softmax(-1).masked_fill(self._unlisted, 0).sum(-1) * (1 - doubt.unrelated)
         best = tree.leaves[leaf_logits.masked_fill(self._unlisted, -torch.inf).argmax(-1)]
         answers, rivals = self._deepest(tree.on_path(best) & self.options), self.options
+        # An unknown kind of apple is none of the leaves, but it is an Apple.
+        listed = leaf_logits.softmax(-1).masked_fill(self._unlisted, 0).sum(-1)
+        listed = listed * doubt.known.where(tree.is_leaf[answers], 1 - doubt.unrelated)
         if self.threshold is not None:
             sure = self._deepest(tree.on_path(answers) & (probabilities > self.threshold) & may_answer(tree, doubt))
             coarser = cut_at_depth(tree, tree.depth[sure, None].clamp(min=1))
