@@ -44,7 +44,9 @@ class Leaves:
 
     def score(self, points: Tensor, embeddings: Tensor, without: Tensor | None = None) -> Scores:
         """`without` names a leaf for each picture, for the evidence as it would be if that leaf were unknown."""
-        similarities = self.kernel(points)
+        return self.score_similar(self.kernel(points), embeddings, without)
+
+    def score_similar(self, similarities: Tensor, embeddings: Tensor, without: Tensor | None) -> Scores:
         # With thousands of leaves, a CPU is faster by half this way round.
         logits = (self.rows @ self.vectors(similarities, embeddings).T).T
 

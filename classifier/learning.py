@@ -1,8 +1,8 @@
 """Fit a head on photos' features, and cross-validate it on folds that keep linked photos together."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,12 +15,24 @@ from protect.classifier.familiarity import Scores
 from protect.classifier.head import Head, Leaves, NameMap
 from protect.classifier.kernel import Kernel, Standardizer
 from protect.classifier.photos import Role
-from protect.classifier.regression import Examples, Names, fit_leaves, weigh_prompts
+from protect.classifier.regression import Blend, Examples, Regression, weigh_prompts
 from protect.hierarchy.tree import Tree
 
 FOLDS = 8
 NAME_FOLDS = 4  # in which whole classes are withheld, to learn what a name alone is worth
 ENOUGH_HELD_OUT = 2000
+BLEND_SPREADS = Blend(photos=0.3, names=0.3, crowding=0.6, bonus=1.25)  # how far collections differ in each
+LEAST_SHARE = 0.2  # of the votes that is always kept
+CONTENDERS = 16  # leaves that a photo's own is weighed against
+
+
+class Trial(NamedTuple):
+    """Photos beside a regression that has not seen their scenes."""
+
+    regression: Regression
+    chosen: Tensor
+    similarities: Tensor
+    alone: Tensor  # whether it had no photo of their class
 
 
 class Learner:
@@ -36,27 +48,78 @@ class Learner:
         self.examples = Examples(collection.tree, collection.points, embeddings, photos.targets, 1 / burst_sizes)
         # A tower that was tuned on a photo matches it with its name better than it will match any other.
         is_honest = photos.is_fitted_on & ((photos.roles != Role.SEEN) | ~(photos.roles == Role.SHOT).any())
-        self._prompted = weigh_prompts(prompts, logit_scale, embeddings, collection.labels.where(is_honest, -1))
+        self.names = weigh_prompts(prompts, logit_scale, embeddings, collection.labels.where(is_honest, -1))
+        self._fold_trials: dict[tuple[int, int], list[Trial]] = {}
+
+    @cached_property
+    def leaves(self) -> Leaves:
+        return self._regression.leaves(self.blend)
+
+    def head(self) -> Head:
+        inner_rows = distil_inner_rows(self.collection.tree, self.leaves, self._generator())
+        return Head(self.collection.standardizer, self.leaves, inner_rows, self._regression.name_map(self.blend))
+
+    @cached_property
+    def blend(self) -> Blend:
+        """What this collection's photos and names are worth, from how its held-out photos fare."""
+        bases, terms, labels = [], [], []
+        spreads = torch.tensor(BLEND_SPREADS)
+        units = [Blend(*unit) for unit in spreads.diag().tolist()]
+        # The only photo of a class, held out, stands for a leaf that the model will not have.
+        for trial, counts in [
+            *((trial, ~trial.alone) for trial in self._trials(ENOUGH_HELD_OUT)),
+            *((trial, torch.ones_like(trial.alone)) for trial in self._name_trials),
+        ]:
+            own, base = self.collection.labels[trial.chosen], self._score(trial, Blend()).logits
+            contenders = base.scatter(1, own[:, None], torch.inf).topk(min(CONTENDERS, base.shape[1])).indices
+            changes = [(self._score(trial, unit).logits - base).gather(1, contenders) for unit in units]
+            bases.append(base.gather(1, contenders)[counts])
+            terms.append(torch.stack(changes, dim=-1)[counts])
+            labels.append(own[counts])
+        if not sum(map(len, labels)):
+            return Blend()
+        classes = torch.cat(labels)
+        weights = torch.ones(len(classes)) if self.by_frequency else even_weights(classes)
+        found = softmax_regression(torch.cat(terms), 0 * classes, weights, torch.zeros(4), 1.0, torch.cat(bases))
+        photos, names, crowding, bonus = (found * spreads).tolist()
+        return Blend(max(photos, LEAST_SHARE - 1), max(names, -1), crowding, bonus)
+
+    def cross_validate(self, enough: int = ENOUGH_HELD_OUT) -> HeldOut | None:
+        """Scores for about `enough` photos, weighted so that they stand for every leaf."""
+        collection, trials = self.collection, self._trials(enough)
+        # A class's spare photos show it as it is, and its only shot as if it had none.
+        spare_classes = collection.labels[collection.spare]
+        shown = [
+            ~(trial.alone & torch.isin(collection.labels[trial.chosen], spare_classes)) | collection.spare[trial.chosen]
+            for trial in trials
+        ]
+        held_out = self._held_out(trials, shown)
+        by_name = self._held_out(self._name_trials, [trial.alone for trial in self._name_trials])
+        if self.by_frequency or not held_out or not by_name:
+            return held_out
+        # Leaves without photos are stood for by classes whose photos were withheld.
+        share = self._photoless / (len(collection.tree.leaves) - self._photoless)
+        by_name = by_name._replace(weights=by_name.weights * share * held_out.weights.sum() / by_name.weights.sum())
+        columns = zip(held_out[1:], by_name[1:], strict=True)
+        return HeldOut(Scores.joined([held_out.scores, by_name.scores]), *map(torch.cat, columns))
+
+    def _held_out(self, trials: list[Trial], masks: list[Tensor]) -> HeldOut | None:
+        if not any(mask.any() for mask in masks):
+            return None
+        scores, kept = Scores.joined([self._score(trial, self.blend) for trial in trials]), torch.cat(masks)
+        chosen, alone = torch.cat([trial.chosen for trial in trials]), torch.cat([trial.alone for trial in trials])
+        return self.collection.held_out(scores.rows(kept), chosen[kept], alone[kept], self.by_frequency)
+
+    def _score(self, trial: Trial, blend: Blend) -> Scores:
+        embeddings, labels = self.examples.embeddings[trial.chosen].float(), self.collection.labels[trial.chosen]
+        return trial.regression.leaves(blend).score_similar(trial.similarities, embeddings, labels)
 
     def _generator(self) -> torch.Generator:
         return torch.Generator().manual_seed(self.seed)
 
     @cached_property
-    def names(self) -> Names:
-        return self._prompted._replace(bonus=self._name_trials[0])
-
-    @cached_property
-    def _fitted(self) -> tuple[Leaves, NameMap]:
-        return fit_leaves(self.examples, self.collection.fitted, self.names, self.by_frequency, self._generator())
-
-    @property
-    def leaves(self) -> Leaves:
-        return self._fitted[0]
-
-    def head(self) -> Head:
-        leaves, name_map = self._fitted
-        inner_rows = distil_inner_rows(self.collection.tree, leaves, self._generator())
-        return Head(self.collection.standardizer, leaves, inner_rows, name_map)
+    def _regression(self) -> Regression:
+        return Regression.fit(self.examples, self.collection.fitted, self.names, self.by_frequency, self._generator())
 
     @cached_property
     def _compact(self) -> Examples:
@@ -64,88 +127,58 @@ class Learner:
         points = self.examples.points
         if len(points) >= points.shape[1]:
             return self.examples
-        gram = (points.float() @ points.float().T).double() + 1e-4 * torch.eye(len(points))
+        gram = points.double() @ points.double().T + 1e-6 * torch.eye(len(points))
         return replace(self.examples, points=torch.linalg.cholesky(gram).float())
 
-    def _try_without(self, withheld: Tensor, names: Names, most: int) -> Iterator[tuple[Scores, Tensor, Tensor]]:
-        """The scores of the withheld shots, their indices, and which leaves then had no photos."""
-        collection, examples, generator = self.collection, self._compact, self._generator()
+    @cached_property
+    def _folds(self) -> Tensor:
+        return self.collection.folds(FOLDS, self._generator())
+
+    def _trial(self, regression: Regression, examples: Examples, chosen: Tensor) -> Trial:
+        similarities = regression.kernel(examples.points[chosen].float())
+        return Trial(regression, chosen, similarities, regression.photos[self.collection.labels[chosen]] == 0)
+
+    def _try_without(self, withheld: Tensor, most: int) -> list[Trial]:
+        """One trial, unless that leaves nothing to score or nothing to fit on."""
+        collection, generator = self.collection, self._generator()
         (chosen,) = (withheld & collection.shots).nonzero(as_tuple=True)
         used = collection.fitted[~withheld[collection.fitted]]
-        if len(chosen) and len(used):
-            chosen = chosen[sample_evenly(collection.labels[chosen], most, generator)]
-            leaves, _ = fit_leaves(examples, used, names, self.by_frequency, generator)
-            yield self._score(leaves, examples, chosen), chosen, leaves.photos == 0
+        if not len(chosen) or not len(used):
+            return []
+        chosen = chosen[sample_evenly(collection.labels[chosen], most, generator)]
+        regression = Regression.fit(self._compact, used, self.names, self.by_frequency, generator)
+        return [self._trial(regression, self._compact, chosen)]
 
-    def _score(self, leaves: Leaves, examples: Examples, chosen: Tensor) -> Scores:
-        points, embeddings = examples.points[chosen].float(), examples.embeddings[chosen].float()
-        return leaves.score(points, embeddings, self.collection.labels[chosen])
+    def _trials(self, enough: int) -> list[Trial]:
+        """Of the spare photos, and then of one fold after another until there are enough."""
+        (spare,) = self.collection.spare.nonzero(as_tuple=True)
+        trials = [self._trial(self._regression, self.examples, spare)] if len(spare) else []
+        for fold in range(FOLDS):
+            if sum(len(trial.chosen) for trial in trials) >= enough:
+                break
+            key = fold, min(enough, int((self._folds == fold).sum()))
+            if key not in self._fold_trials:
+                self._fold_trials[key] = self._try_without(self._folds == fold, enough)
+            trials += self._fold_trials[key]
+        return trials
 
     @cached_property
-    def _name_trials(self) -> tuple[float, list[tuple[Scores, Tensor]]]:
-        """The bonus under which classes are best found by name alone, and the scores of photos of such classes.
-
-        Nothing is tried where every leaf has photos.
-        """
-        collection, generator = self.collection, self._generator()
-        classes = collection.labels[collection.shots].unique()
+    def _name_trials(self) -> list[Trial]:
+        """Folds that also withhold whole classes, to show what a name alone is worth where a leaf has nothing else."""
+        labels = self.collection.labels
+        classes = labels[self.collection.shots].unique()
         if len(classes) < 2 or not self._photoless:
-            return 0.0, []
-        folds, trials = collection.folds(FOLDS, generator), []
-        parts = classes[torch.randperm(len(classes), generator=generator)].tensor_split(min(FOLDS, len(classes)))
-        for fold, part in enumerate(parts[:NAME_FOLDS]):
-            withheld = (folds == fold) | torch.isin(collection.labels, part)
-            for scores, chosen, is_bare in self._try_without(withheld, self._prompted, ENOUGH_HELD_OUT // NAME_FOLDS):
-                trials.append((scores, chosen, is_bare.expand_as(scores.logits)))
-        if not trials:
-            return 0.0, []
-        labels = [collection.labels[chosen] for _, chosen, _ in trials]
-        logits, is_bare = torch.cat([trial[0].logits for trial in trials]), torch.cat([trial[2] for trial in trials])
-        weights = torch.cat(list(map(even_weights, labels)))
-        terms = is_bare[..., None].float()
-        bonus = softmax_regression(terms, torch.cat(labels), weights, torch.zeros(1), 10.0, logits).item()
-        by_name = []
-        for (scores, chosen, is_bare), own in zip(trials, labels, strict=True):
-            alone = is_bare[0, own]
-            by_name.append((scores._replace(logits=scores.logits + bonus * is_bare).rows(alone), chosen[alone]))
-        return bonus, by_name
+            return []
+        shuffled = classes[torch.randperm(len(classes), generator=self._generator())]
+        parts = shuffled.tensor_split(min(FOLDS, len(classes)))[:NAME_FOLDS]
+        masks = ((self._folds == fold) | torch.isin(labels, part) for fold, part in enumerate(parts))
+        return [trial for mask in masks for trial in self._try_without(mask, ENOUGH_HELD_OUT // NAME_FOLDS)]
 
     @cached_property
     def _photoless(self) -> int:
         """How many leaves have no photos, of their own or of a node above them."""
         tree, targets = self.collection.tree, self.examples.targets[self.collection.fitted]
         return int((tree.sum_along_paths(targets.bincount(minlength=len(tree)))[tree.leaves] == 0).sum())
-
-    def cross_validate(self, enough: int = ENOUGH_HELD_OUT) -> HeldOut | None:
-        """Scores for about `enough` photos, weighted so that they stand for every leaf."""
-        collection = self.collection
-        folds, parts = collection.folds(FOLDS, self._generator()), []
-        if len(spare := collection.spare.nonzero()[:, 0]):
-            parts.append((self._score(self.leaves, self.examples, spare), spare, self.leaves.photos == 0))
-        for fold in range(FOLDS):
-            if sum(len(chosen) for _, chosen, _ in parts) < enough:
-                parts += self._try_without(folds == fold, self.names, enough)
-        if not parts:
-            return None
-        alone = torch.cat([is_bare[collection.labels[chosen]] for _, chosen, is_bare in parts])
-        scores, chosen = Scores.joined([part[0] for part in parts]), torch.cat([part[1] for part in parts])
-        if len(spare):  # a class's spare photos show it as it is, and its only shot as if it had none
-            is_kept = ~alone | ~torch.isin(collection.labels[chosen], collection.labels[spare])
-            is_kept[: len(spare)] = True
-            scores, chosen, alone = scores.rows(is_kept), chosen[is_kept], alone[is_kept]
-        held_out = collection.held_out(scores, chosen, alone, self.by_frequency)
-        return held_out if self.by_frequency else self._with_photoless(held_out)
-
-    def _with_photoless(self, held_out: HeldOut) -> HeldOut:
-        """Leaves without photos are stood for by classes whose photos were withheld."""
-        if not (trials := self._name_trials[1]):
-            return held_out
-        scores, chosen = Scores.joined([trial[0] for trial in trials]), torch.cat([trial[1] for trial in trials])
-        extra = self.collection.held_out(scores, chosen, torch.ones(len(chosen), dtype=torch.bool), False)
-        share = self._photoless / (len(self.collection.tree.leaves) - self._photoless)
-        extra = extra._replace(weights=extra.weights * share * len(held_out.labels) / len(chosen))
-        columns = zip(held_out[1:], extra[1:], strict=True)
-        return HeldOut(Scores.joined([held_out.scores, extra.scores]), *map(torch.cat, columns))
 
 
 def zero_shot_head(tree: Tree, text: Tensor, logit_scale: float, size: int) -> Head:

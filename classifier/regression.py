@@ -31,11 +31,22 @@ class Weight(NamedTuple):
         return torch.where(photos > 0, self.many + self.few * photos.clamp(min=1).rsqrt(), self.none)
 
 
-VOTES = Weight(0.0, 12.5, 9.0)  # the regression on the photos' labels
-ECHO = Weight(0.0, -5.0, -2.7)  # the regression on the names' probabilities, which the labels make redundant
-NAME = Weight(1.13, 0.37, 0.39)  # the name's log-probability
-NAME_BIAS = Weight(-0.79, 0.0, -0.28)  # the name's mean logit over all the photos
-BIAS = Weight(4.9, 0.0, 4.3)
+VOTES = Weight(0.0, 11.7, 18.6)  # the regression on the photos' labels
+RIVALS = -11.6  # on the votes, times the mean 1 / √n: a leaf's few photos count for more where the others have many
+ECHO = Weight(0.0, -3.1, -3.5)  # the regression on the names' probabilities, which the labels make redundant
+NAME = Weight(1.24, 0.38, 0.53)  # the name's log-probability
+NAME_BIAS = Weight(-0.78, 0.0, -0.28)  # the name's mean logit over all the photos
+BIAS = Weight(3.4, 0.0, 0.9)
+CROWDING = -0.87  # log n, less its mean: a leaf with many photos gets votes for that alone
+
+
+class Blend(NamedTuple):
+    """How one collection departs from those constants. Cross-validation finds it, and logits are linear in it."""
+
+    photos: float = 0.0  # the share by which the votes grow
+    names: float = 0.0  # the same for the names of leaves that have photos
+    crowding: float = 0.0
+    bonus: float = 0.0  # for a leaf that has none
 
 
 @dataclass(frozen=True)
@@ -56,7 +67,6 @@ class Names(NamedTuple):
 
     text: Tensor
     scale: float  # for a unit text feature of another name
-    bonus: float = 0.0  # on the logits of names without photos, beyond `BIAS`
 
 
 def labels_of(tree: Tree, targets: Tensor) -> Tensor:
@@ -76,27 +86,48 @@ def weigh_prompts(prompts: Tensor, logit_scale: float, embeddings: Tensor, label
     return Names(logit_scale * torch.einsum("k,kld->ld", weights, prompts), logit_scale * max(weights.sum().item(), 0))
 
 
-def fit_leaves(
-    examples: Examples, used: Tensor, names: Names, by_frequency: bool, generator: torch.Generator
-) -> tuple[Leaves, NameMap]:
-    """From the examples at the indices `used`. Classes are equally likely, unless `by_frequency`."""
-    chosen = used[sample_evenly(examples.targets[used], MAX_LANDMARKS, generator)]
-    kernel = Kernel.fit(examples.points[chosen].float(), examples.labels[chosen], generator)
-    votes, photos = _regress(examples, used if len(used) > len(chosen) else chosen, kernel, names.text)
+@dataclass(frozen=True)
+class Regression:
+    kernel: Kernel
+    votes: Tensor  # [leaf, landmark]
+    photos: Tensor  # [leaf]
+    names: Names
+    embeddings: Tensor  # of the landmarks
+    centre: Tensor  # their mean, with classes weighted evenly
+    by_frequency: bool
 
-    text, weights = names.text, even_weights(examples.targets[chosen])
-    centre = weights @ examples.embeddings[chosen].float() / len(chosen)
-    mean_logits = text @ centre
-    bias = BIAS(photos) + NAME_BIAS(photos) * (mean_logits - mean_logits.mean()) + names.bonus * (photos == 0)
-    if by_frequency:
-        bias += ((photos + 1) / (photos + 1).mean()).log()
-    trust = NAME(photos)[:, None]
-    rows = torch.cat([votes, trust * text, bias[:, None], -trust], dim=1)
+    @classmethod
+    def fit(
+        cls, examples: Examples, used: Tensor, names: Names, by_frequency: bool, generator: torch.Generator
+    ) -> "Regression":
+        """On the examples at the indices `used`. Classes are equally likely, unless `by_frequency`."""
+        chosen = used[sample_evenly(examples.targets[used], MAX_LANDMARKS, generator)]
+        kernel = Kernel.fit(examples.points[chosen].float(), examples.labels[chosen], generator)
+        votes, photos = _regress(examples, used, kernel, names.text)
+        embeddings = examples.embeddings[chosen].float()
+        centre = even_weights(examples.targets[chosen]) @ embeddings / len(chosen)
+        return cls(kernel, votes, photos, names, embeddings, centre, by_frequency)
 
-    own_bias = BIAS.none + names.bonus - NAME_BIAS.none * mean_logits.mean().item()
-    offset = F.pad(torch.tensor([own_bias, -NAME.none]), (rows.shape[1] - 2, 0))
-    name_map = NameMap(torch.tensor(NAME.none * names.scale), NAME_BIAS.none * names.scale * centre, offset)
-    return Leaves(kernel, rows, text, photos, BIAS(photos), examples.embeddings[chosen].float()), name_map
+    def leaves(self, blend: Blend) -> Leaves:
+        photos, text, has_photos = self.photos, self.names.text, self.photos > 0
+        logs = photos.clamp(min=1).log()
+        photo_bias = BIAS(photos) + (CROWDING + blend.crowding) * (logs - logs[has_photos].mean())
+        photo_bias = photo_bias.where(has_photos, BIAS.none + blend.bonus)
+
+        mean_logits, name_share = text @ self.centre, 1 + blend.names * has_photos
+        bias = photo_bias + name_share * NAME_BIAS(photos) * (mean_logits - mean_logits.mean())
+        if self.by_frequency:
+            bias += ((photos + 1) / (photos + 1).mean()).log()
+        trust = (name_share * NAME(photos))[:, None]
+        rows = torch.cat([(1 + blend.photos) * self.votes, trust * text, bias[:, None], -trust], dim=1)
+        return Leaves(self.kernel, rows, text, photos, photo_bias, self.embeddings)
+
+    def name_map(self, blend: Blend) -> NameMap:
+        """It gives a new name the row of a leaf without photos."""
+        text, scale = self.names
+        bias = BIAS.none + blend.bonus - NAME_BIAS.none * (text @ self.centre).mean().item()
+        offset = F.pad(torch.tensor([bias, -NAME.none]), (self.votes.shape[1] + text.shape[1], 0))
+        return NameMap(torch.tensor(NAME.none * scale), NAME_BIAS.none * scale * self.centre, offset)
 
 
 def _regress(examples: Examples, used: Tensor, kernel: Kernel, text: Tensor) -> tuple[Tensor, Tensor]:
@@ -112,11 +143,14 @@ def _regress(examples: Examples, used: Tensor, kernel: Kernel, text: Tensor) -> 
     chunks = used.split(ROWS)
     photos = torch.stack([examples.shares[chunk] @ memberships(chunk)[0] for chunk in chunks]).sum(0)
     has_label = torch.isin(tree.leaves, examples.targets[used])
-    photos = photos.where((photos >= 0.5) | has_label, 0)
+    photos = photos.where((photos >= min(0.5, photos.max().item())) | has_label, 0)
+    has_photos = photos > 0
+    rivals = RIVALS * photos[has_photos].clamp(min=1).rsqrt().mean()
+    votes = (VOTES(photos) + rivals).clamp(min=VOTES.many / 2) * has_photos
 
     def wanted(chunk: Tensor) -> Tensor:
         labelled, named = memberships(chunk)
-        return VOTES(photos) * labelled + ECHO(photos) * named
+        return votes * labelled + ECHO(photos) * named
 
     own = similarity(kernel.landmarks @ kernel.landmarks.T).double()
     identity = torch.eye(count, dtype=torch.float64)
