@@ -65,6 +65,13 @@ class FrozenLinear(nn.Module):
         return _pack(self.weight.to_dense().T.contiguous())
 
 
+def use_plain_products(tower: nn.Module) -> None:
+    """For a tower that is to be traced: neither a compiler nor an exporter can read packed weights."""
+    for layer in tower.modules():
+        if isinstance(layer, FrozenLinear):
+            layer.weight, layer._uses_onednn = layer.weight.to_dense(), False
+
+
 def _pack(weight: Tensor) -> Tensor:
     return torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_ROWS)
 
