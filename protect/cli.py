@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
-from protect.arguments import own_data, research, trees
+from protect.arguments import own_data, research, shipping, trees
 from protect.version import VERSION
 
 
@@ -24,7 +24,7 @@ def build_parser() -> ArgumentParser:
         command.set_defaults(handler=handler)
         return command
 
-    for group in (own_data, trees, research):
+    for group in (own_data, shipping, trees, research):
         group.add_commands(add)
     return parser
 
