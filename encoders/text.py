@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate, pairwise
 
 import torch
@@ -13,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 
 from protect.encoders.block import FrozenNorm, frozen, frozen_blocks
 from protect.encoders.packing import Packing, Sentence, common_length, pack
+from protect.encoders.prepared import once
 
 # Names are encoded in chunks of about this many tokens. Activations past the second figure are not kept
 # for the backward pass but computed again.
@@ -45,8 +47,13 @@ class TextPrompt:
             fork=self.fork and replace(self.fork, tokens=self.fork.tokens[chunk]),
         )
 
-    def shared_length(self, sentences: Sequence[Sentence]) -> int:
-        return _before_slots(sentences) if self.context.dim() == 3 else common_length(sentences)
+
+@dataclass(frozen=True)
+class _Chunk:
+    sentences: slice
+    tokens: int  # past those that all the sentences share
+    packing: Packing
+    forked: Packing | None  # from a fork's block on
 
 
 def _before_slots(sentences: Sequence[Sentence]) -> int:
@@ -54,7 +61,7 @@ def _before_slots(sentences: Sequence[Sentence]) -> int:
     return next((i for i in range(shared) if sentences[0][i] < 0), shared)
 
 
-def _chunks(sizes: Sequence[int], budget: int) -> Iterator[slice]:
+def _parts(sizes: Sequence[int], budget: int) -> Iterator[slice]:
     """Consecutive slices of about equal size, none much over the budget."""
     totals = list(accumulate(sizes))
     count = math.ceil(totals[-1] / budget)
@@ -82,38 +89,48 @@ class TextEncoder(nn.Module):
         """Features as [sentence, dim], or as [image, sentence, dim] where each image has its own context."""
         prompt = prompt or TextPrompt(self.projection.new_zeros(0, self.width))
         per_image = prompt.context.dim() == 4
-        shared = prompt.shared_length(sentences)
-        sizes = [len(sentence) - shared for sentence in sentences]
         device = "cpu" if self.projection.is_cpu else "cuda"
-        contexts = prompt.context.split(max(1, CHUNK_TOKENS[device] // sum(sizes))) if per_image else [prompt.context]
+        layout = CHUNK_TOKENS[device], prompt.context.dim() == 3, prompt.fork is not None
+        chunks = once(sentences, layout, lambda: self._lay_out(sentences, *layout))
+        tokens = sum(chunk.tokens for chunk in chunks)
+        contexts = prompt.context.split(max(1, CHUNK_TOKENS[device] // tokens)) if per_image else [prompt.context]
 
         # The last chunks are the ones kept: the backward pass frees them before it recomputes the others.
-        groups, tokens_left = [], sum(sizes) * (len(prompt.context) if per_image else 1)
+        groups, tokens_left = [], tokens * (len(prompt.context) if per_image else 1)
         for context in contexts:
             parts = []
-            for chunk in _chunks(sizes, CHUNK_TOKENS[device]):
-                arguments = tuple(sentences[chunk]), replace(prompt, context=context).for_sentences(chunk)
+            for chunk in chunks:
+                encode = partial(self._encode, chunk, replace(prompt, context=context).for_sentences(chunk.sentences))
                 is_kept = tokens_left * self._bytes_per_token <= KEPT_BYTES[device]
-                tokens_left -= sum(sizes[chunk]) * (len(context) if per_image else 1)
+                tokens_left -= chunk.tokens * (len(context) if per_image else 1)
                 if torch.is_grad_enabled() and not is_kept:
-                    parts.append(checkpoint(self._encode, *arguments, use_reentrant=False, preserve_rng_state=False))
+                    parts.append(checkpoint(encode, use_reentrant=False, preserve_rng_state=False))
                 else:
-                    parts.append(self._encode(*arguments))
+                    parts.append(encode())
             groups.append(torch.cat(parts, dim=1))
         features = torch.cat(groups) if per_image else groups[0][0]
         return F.normalize(features, dim=-1) if unit else features
 
-    def _encode(self, sentences: tuple[Sentence, ...], prompt: TextPrompt) -> Tensor:
-        device = self.projection.device
-        packing = pack(sentences, prompt.shared_length(sentences), device, self.dtype)
+    def _lay_out(self, sentences: Sequence[Sentence], budget: int, own_contexts: bool, forks: bool) -> list[_Chunk]:
+        """All that depends on the tokens alone. Sentences share no slot that each fills for itself."""
+        shared_length, device = _before_slots if own_contexts else common_length, self.projection.device
+        shared, chunks = shared_length(sentences), []
+        sizes = [len(sentence) - shared for sentence in sentences]
+        for part in _parts(sizes, budget):
+            own = tuple(sentences[part])
+            forked = pack(own, _before_slots(own), device, self.dtype) if forks else None
+            chunks.append(_Chunk(part, sum(sizes[part]), pack(own, shared_length(own), device, self.dtype), forked))
+        return chunks
+
+    def _encode(self, chunk: _Chunk, prompt: TextPrompt) -> Tensor:
+        packing = chunk.packing
         x = _fill(self.token_embedding(packing.tokens)[None], packing, prompt.context)
         x = x + self.positional_embedding[packing.positions]
         for index, block in enumerate(self.blocks):
             if 0 < index <= len(prompt.deep):
                 x = _fill(x, packing, prompt.deep[index - 1])
-            if prompt.fork and index == prompt.fork.block:
-                forked = pack(sentences, _before_slots(sentences), device, self.dtype)
-                x, packing = x.index_select(1, packing.cells_of(forked)), forked
+            if prompt.fork and chunk.forked and index == prompt.fork.block:
+                x, packing = x.index_select(1, packing.cells_of(chunk.forked)), chunk.forked
                 x = x.lerp(_fill(x, packing, prompt.fork.tokens), prompt.fork.weight)
             if index < len(self.blocks) - 1:
                 x = block(x, packing.attend)

@@ -73,15 +73,14 @@ def best_leaves(tree: Tree, logits: Tensor) -> Tensor:
 
 
 def best_in_cut(logits: Tensor, cut: Tensor) -> Tensor:
-    (nodes,) = cut.nonzero(as_tuple=True)
-    return nodes[logits.index_select(1, nodes).argmax(-1)]
+    # Clamped, so that a node of the cut wins even where they are all at -inf.
+    return logits.clamp(min=torch.finfo(logits.dtype).min).masked_fill_(~cut, -torch.inf).argmax(-1)
 
 
 def wins_every_step(tree: Tree, logits: Tensor, targets: Tensor, path: Tensor) -> Tensor:
     """Whether each node above an image's leaf, and the leaf, wins among its siblings. A tie goes to the first."""
-    images, steps = path.nonzero(as_tuple=True)
     by_depth = logits.new_zeros(len(logits), tree.height + 1)
-    by_depth[images, tree.depth[steps]] = logits[images, steps]
+    by_depth.scatter_add_(1, tree.depth.expand_as(logits), logits.where(path, 0))  # a path has one node a depth
     to_beat = by_depth.index_select(1, tree.depth)
     comes_first = tree.end <= tree.start[targets, None]
     beats = (logits > to_beat) | (comes_first & (logits == to_beat))
@@ -89,12 +88,11 @@ def wins_every_step(tree: Tree, logits: Tensor, targets: Tensor, path: Tensor) -
 
 
 def judge(tree: Tree, logits: Tensor, targets: Tensor, cuts: Tensor) -> Outcomes:
-    """Score a batch whose targets are leaves on `cuts`, [cut, node]."""
+    """Score a batch whose targets are leaves on `cuts`, [cut, node], without waiting for the device."""
     predicted, path = best_leaves(tree, logits), tree.on_path(targets)
     winners = torch.stack([best_in_cut(logits, cut) for cut in cuts], dim=1)
     # By tree, a cut is answered rightly where it passes through a node above both leaves.
-    images, shared = (path & tree.on_path(predicted)).nonzero(as_tuple=True)
-    cuts_by_tree = targets.new_zeros(len(targets)).index_add_(0, images, cuts[:, shared].sum(0))
+    cuts_by_tree = cuts.sum(0).where(path & tree.on_path(predicted), 0).sum(-1)
     return Outcomes(
         target=targets,
         predicted=predicted,

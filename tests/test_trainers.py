@@ -4,8 +4,11 @@ import pytest
 import torch
 
 from protect.encoders.backbone import Backbone
+from protect.encoders.linear import use_plain_products
 from protect.encoders.text import KEPT_BYTES
 from protect.hierarchy.building import tree_from_paths
+from protect.hierarchy.cuts import evaluation_cuts
+from protect.hierarchy.metrics import best_in_cut, judge
 from protect.trainers.base import seed_everything
 from protect.trainers.inference import Scorer
 from protect.trainers.launch import launch
@@ -15,7 +18,7 @@ from protect.trainers.objectives import ProTeCt
 from protect.trainers.plugins import load_plugins
 from protect.trainers.registry import TRAINER_REGISTRY
 from protect.trainers.step import TrainingStep
-from tests.support import REPO, TAXONOMY, build_trainer, write_photos
+from tests.support import REPO, TAXONOMY, build_trainer, write_backbone, write_photos
 
 load_plugins(map(str, (REPO / "docs/examples").glob("*.py")))
 TRAINERS = list(TRAINER_REGISTRY)
@@ -99,7 +102,7 @@ def test_encoding_only_the_names_needed_changes_nothing(settings, name):
     )
     trainer.state.optimizers["method"].step = lambda: None
     step, batch, results = trainer.training_step, next(iter(trainer.train_loader_x)), []
-    for select in (step._select, lambda *_: (step.nodes, step.names)):
+    for select in (step._select, lambda *_: step.every_column):
         step._select = select
         seed_everything(1)
         results.append([trainer.forward_backward(batch), [parameter.grad for parameter in step.parameters]])
@@ -121,6 +124,44 @@ def test_a_step_stays_on_its_device_and_never_reads_from_it(tiny, settings, name
     step = TrainingStep(method, ProTeCt(tree, cut_per_image=True, path_weight=1))
     measured = step(images if method.prompts_images else frozen, labels, labels, lambda: frozen)
     assert {tensor.device for tensor in [*measured.values(), *(p.grad for p in method.parameters())]} == {meta}
+
+
+def test_judging_never_reads_from_the_device():
+    tree = tree_from_paths(path.split("/") for path in TAXONOMY)
+    cuts = evaluation_cuts(tree).to("meta")
+    outcomes = judge(tree.to("meta"), torch.empty(6, len(tree), device="meta"), tree.leaves, cuts)
+    assert {(column.device.type, column.shape) for column in vars(outcomes).values()} == {("meta", (6,))}
+
+
+def test_a_cut_of_nodes_that_cannot_be_named_is_not_won_by_the_root():
+    logits, cut = torch.tensor([[0, -torch.inf, -torch.inf, 1]]), torch.tensor([False, True, True, False])
+    assert best_in_cut(logits, cut).tolist() == [1]
+
+
+@pytest.mark.parametrize("name", ["CoCoOp", "DAPT", "MaPLe", "ProGrad", "PromptSRC", "TCP"])
+def test_the_compiler_captures_a_step_whole(tmp_path, settings, name):
+    """The papers' other methods are parts of these."""
+    shallow = {"image_size": 32, "layers": 2, "width": 48, "head_width": 16, "patch_size": 8}
+    folder = write_backbone(tmp_path, vision_cfg=shallow, text_cfg={"width": 32, "heads": 2, "layers": 2})
+    backbone = Backbone(str(folder), "fp32", torch.device("cpu"))
+    use_plain_products(backbone.text)
+    use_plain_products(backbone.image)
+    tree = tree_from_paths(path.split("/") for path in TAXONOMY)
+    method_class = TRAINER_REGISTRY.get(name).method_class
+    method = method_class.from_settings(settings | {"TRAINER.TCP.BLOCK": 1}, backbone, tree.leaf_texts)
+    method.prototypes = torch.randn(7, 24)
+    step = TrainingStep(method, ProTeCt(tree, beta=0.5, cut_per_image=True, path_weight=1))
+
+    torch.compiler.reset()
+    compiled = torch.compile(step.forward, fullgraph=True, backend="aot_eager")
+    for stance in ("default", "fail_on_recompile"):  # other images, labels and cuts need no other graph
+        images, labels, results = torch.randn(5, 3, 32, 32), torch.randint(6, (5,)), []
+        frozen, cuts = method.frozen_features(images), step.objective.draw_cuts(labels)
+        batch = images if method.prompts_images else frozen, labels, tree.leaves[labels], cuts, lambda x=frozen: x
+        for forward in (step.forward, compiled):
+            with torch.compiler.set_stance(stance):
+                results.append([step.backward(*forward(*batch)), [parameter.grad for parameter in step.parameters]])
+        torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
 
 
 def test_class_specific_context_refuses_other_names(settings, tmp_path):

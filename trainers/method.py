@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from protect.classifier.saved_model import SavedModel
 from protect.configs.merge import coerce
 from protect.encoders.backbone import Backbone
+from protect.encoders.prepared import Prepared
 from protect.hierarchy.tree import Tree
 
 
@@ -55,7 +56,7 @@ class Method(nn.Module):
 
     def __init__(self, backbone: Backbone, classnames: Sequence[str]) -> None:
         super().__init__()
-        self.backbone, self.classnames = backbone, list(classnames)
+        self.backbone, self.classnames = backbone, Prepared(classnames)
 
     @classmethod
     def config_defaults(cls) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from protect.encoders.backbone import Backbone
 from protect.encoders.packing import Sentence
+from protect.encoders.prepared import Prepared, once
 from protect.encoders.text import Fork, TextPrompt
 from protect.trainers.method import Method
 
@@ -45,8 +46,11 @@ class FrozenText:
         self._backbone, self._templates, self._normalize_each = backbone, templates, normalize_each
         self._known: dict[str, Tensor] = {}
 
-    @torch.no_grad()
     def __call__(self, names: Sequence[str]) -> Tensor:
+        return once(names, self, lambda: self._read(names))
+
+    @torch.no_grad()
+    def _read(self, names: Sequence[str]) -> Tensor:
         if new := [name for name in dict.fromkeys(names) if name not in self._known]:
             prompts = [(template, name) for template in self._templates for name in new]
             total = self._backbone.read_prompts(prompts, self._normalize_each).unflatten(0, (-1, len(new))).sum(0)
@@ -123,8 +127,8 @@ class LearnedContext(Method):
         return f"Prompt: {self.template!r}, whose first {self.n_ctx} tokens are learned"
 
     def sentences(self, names: Sequence[str]) -> list[Sentence]:
-        sentence = self.backbone.tokenizer.sentence
-        return [sentence(self.template, name, self.n_ctx, self.slots_before_name) for name in names]
+        template, slots, tokenizer = self.template, (self.n_ctx, self.slots_before_name), self.backbone.tokenizer
+        return once(names, (template, *slots), lambda: Prepared(tokenizer.sentence(template, x, *slots) for x in names))
 
     def encode_names(self, names: Sequence[str]) -> Any:
         return self.encode_with(names)
