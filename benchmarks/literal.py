@@ -5,6 +5,7 @@ internal node. Nothing here uses the package's encoders or its batched tree oper
 """
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import open_clip
@@ -81,18 +82,21 @@ class PlainTree:
         for node in self.nodes[1:]:
             self.ancestors[node] = [*self.ancestors[parents[node]], node]
 
+    @cached_property
+    def _matrices(self) -> tuple[Tensor, Tensor]:
+        dependency = torch.tensor([[j in self.ancestors[i] for j in self.internal] for i in self.internal]).float()
+        # 1 where a kept node blocks the label (it is the node or above it); 0 where a dropped one does (it is below).
+        blocks = [
+            [1 if j in self.ancestors[i] else 0 if i in self.ancestors[j] else -1 for j in self.nodes]
+            for i in self.internal
+        ]
+        return dependency, torch.tensor(blocks)
+
     def cut(self, dropped: Sequence[bool]) -> list[int]:
         """Algorithm 1 of the paper, with its dense matrices and without its misprints."""
+        dependency, blocks = self._matrices
         kept = torch.tensor([node == 0 or not dropped[node] for node in self.internal]).float()
-        dependency = torch.tensor([[j in self.ancestors[i] for j in self.internal] for i in self.internal]).float()
         kept = kept * (dependency @ kept == dependency.sum(1))
-        # 1 where a kept node blocks the label (it is the node or above it); 0 where a dropped one does (it is below).
-        blocks = torch.tensor(
-            [
-                [1 if j in self.ancestors[i] else 0 if i in self.ancestors[j] else -1 for j in self.nodes]
-                for i in self.internal
-            ]
-        )
         blocked = blocks.clamp(min=0).float().T @ kept + (1 - blocks.abs()).float().T @ (1 - kept)
         return [node for node in self.nodes if blocked[node] == 0]
 

@@ -60,8 +60,9 @@ def our_step(name: str, objective: CrossEntropy, batch: int, cached: bool = True
 
 
 def literal_step(model: PlainCoOp, tree: Tree, batch: int) -> Callable[[], None]:
-    plain, images = PlainTree(tree.parents, tree.leaf_nodes), pixels(batch)
-    model.to(backbone().device)(images[:1], ["warm up"]).sum().backward()
+    plain, device = PlainTree(tree.parents, tree.leaf_nodes), tree.leaves.device
+    images = torch.randn(batch, 3, *model.clip.visual.image_size, device=device)
+    model.to(device)(images[:1], ["warm up"]).sum().backward()
 
     def run() -> None:
         leaves = tree.leaves[torch.randint(len(tree.leaves), (batch,))].tolist()
