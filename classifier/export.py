@@ -64,7 +64,7 @@ class Answering(nn.Module):
         if self.threshold is not None:
             is_sure = tree.on_path(leaf) & (probabilities > self.threshold) & may_answer(tree, doubt)
             answer = (tree.depth * is_sure).argmax(-1)  # the root, if none is
-        return Answers(probabilities.float().masked_fill(tree.depth == 0, 1), doubt.unrelated < 0.5, answer, leaf)
+        return Answers(probabilities.float().masked_fill(tree.depth == 0, 1), doubt.known > 0.5, answer, leaf)
 
     def metadata(self) -> dict[str, object]:
         tree = self.classifier.tree

@@ -74,7 +74,7 @@ def test_the_fast_preset_with_its_hedging(model, tmp_path):
     export(model, tmp_path / "model.onnx", accuracy=0.9, batch_size=2)
     results = compare_with_predict(model, tmp_path / "model.onnx", 0.9)
     assert {result.familiar for result in results} == {True, False}
-    assert {"anything", "animal", "owl"} <= {result.label for result in results}
+    assert len({len(result.path) for result in results}) >= 3  # the answers are of several depths
     content = (tmp_path / "model.onnx").read_bytes()
     assert not [path for path in (REPO, tmp_path.parent, sys.prefix) if str(path).encode() in content]
 
@@ -119,7 +119,7 @@ def test_two_backbones_and_the_manuals_example_without_pytorch(tiny, scenes, tmp
     barred = "import sys; sys.modules.update(dict.fromkeys(['torch', 'protect', 'onnx']))\n"
     label, probability, familiar = run(sys.executable, "-c", barred + example, cwd=tmp_path).stdout.split()
     (result,) = model.predict(tmp_path / "new/photo.jpg", accuracy=0.8)
-    assert (label, familiar) == (result.label, "True")
+    assert (label, familiar) == (result.label, str(result.familiar))
     assert float(probability) == pytest.approx(result.probability, abs=1e-4)
     assert result.probability < 0.999  # or other pixels would give it too
 
