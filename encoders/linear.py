@@ -87,7 +87,7 @@ def _can_pack(dtype: torch.dtype) -> bool:
     weight = torch.eye(16, dtype=dtype)
     try:
         return onednn_is_faster(dtype) and all(
-            torch.allclose(_multiply(weight, _pack(weight), None, name), plain.apply(weight), atol=1e-2)
+            torch.allclose(_multiply(weight, _pack(weight), None, name), plain.apply(weight.clone()), atol=1e-2)
             for name, plain in ACTIVATIONS.items()
         )
     except (AttributeError, RuntimeError, TypeError):

@@ -85,6 +85,12 @@ def test_packed_weights_change_no_feature_gradient_or_fingerprint(tiny, monkeypa
     assert len(set(fingerprints)) == 1
 
 
+def test_the_packed_product_is_used_where_it_works_and_only_there(monkeypatch):
+    assert linear._can_pack(torch.float32) == linear.onednn_is_faster(torch.float32)
+    monkeypatch.setattr(linear, "_pack", lambda _: torch.ops.mkldnn.withdrawn_in_a_later_release())
+    assert not linear._can_pack.__wrapped__(torch.float32)
+
+
 def test_a_fork_of_no_weight_changes_nothing(backbone):
     sentences = [backbone.tokenizer.sentence("X X {}.", name, 2) for name in NAMES]
     context, tokens = torch.randn(2, 32, device=backbone.device), torch.randn(77, 2, 32, device=backbone.device)
