@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from protect.classifier.base import Classifier
 from protect.classifier.calibration import Calibration
 from protect.classifier.prediction import ROOT_LABEL
-from protect.hierarchy.decoding import may_answer, node_probabilities
+from protect.hierarchy.decoding import Decoder
 from protect.hierarchy.tree import ROOT
 from protect.version import VERSION
 
@@ -46,7 +46,7 @@ class Answering(nn.Module):
     ) -> None:
         super().__init__()
         self.classifier, self.encode, self.calibration, self.accuracy = classifier, encode, calibration, accuracy
-        self.threshold = None if accuracy is None else calibration.threshold(accuracy)
+        self.decoder = Decoder(classifier.tree, None, None if accuracy is None else calibration.threshold(accuracy))
         self.inputs = {
             f"pixels_{number}" if number > 1 else "pixels": backbone.preprocessing
             for number, backbone in enumerate(classifier.backbones, 1)
@@ -57,14 +57,9 @@ class Answering(nn.Module):
             ((own.float() / 255 - torch.tensor(view.mean)) / torch.tensor(view.std)).permute(0, 3, 1, 2)
             for own, view in zip(pixels, self.inputs.values(), strict=True)
         ]
-        tree, scores = self.classifier.tree, self.classifier.score(self.encode(images))
-        doubt = self.calibration.doubt(scores.evidence)
-        probabilities = node_probabilities(tree, scores.logits / self.calibration.temperature, doubt)
-        answer = leaf = tree.leaves[scores.logits.argmax(-1)]
-        if self.threshold is not None:
-            is_sure = tree.on_path(leaf) & (probabilities > self.threshold) & may_answer(tree, doubt)
-            answer = (tree.depth * is_sure).argmax(-1)  # the root, if none is
-        return Answers(probabilities.float().masked_fill(tree.depth == 0, 1), doubt.known > 0.5, answer, leaf)
+        logits, evidence, _ = self.classifier.score(self.encode(images))
+        decision = self.decoder.decide(logits / self.calibration.temperature, self.calibration.doubt(evidence))
+        return Answers(decision.probabilities.float(), decision.familiar, decision.answers, decision.best)
 
     def metadata(self) -> dict[str, object]:
         tree = self.classifier.tree
@@ -74,7 +69,7 @@ class Answering(nn.Module):
             "tree": {"names": names, "parents": tree.parents, "leaves": tree.leaf_nodes},
             "inputs": {name: asdict(preprocessing) for name, preprocessing in self.inputs.items()},
             "accuracy": self.accuracy,
-            "threshold": self.threshold,
+            "threshold": self.decoder.threshold,
         }
 
 

@@ -10,6 +10,7 @@ from protect.hierarchy.cuts import cut_from_dropped
 from protect.hierarchy.tree import ROOT, Tree
 
 Ranking = list[tuple[int, float]]  # nodes with their probabilities, the answer first
+NOVEL_DOUBT = 0.15  # past this chance of a missing class, a hedged answer is no leaf
 
 
 class Doubt(NamedTuple):
@@ -35,12 +36,20 @@ def node_probabilities(tree: Tree, leaf_logits: Tensor, doubt: Doubt) -> Tensor:
 
 def may_answer(tree: Tree, doubt: Doubt) -> Tensor:
     """[image, node]: a hedged answer names nothing for an unrelated image, and no leaf for a novel one."""
-    return (doubt.unrelated[:, None] < 0.5) & ~((doubt.novel[:, None] > 0.5) & tree.is_leaf)
+    return (doubt.unrelated[:, None] < 0.5) & ~((doubt.novel[:, None] > NOVEL_DOUBT) & tree.is_leaf)
 
 
 def cut_at_depth(tree: Tree, depth: int | Tensor) -> Tensor:
     """The nodes at that depth, and the leaves above it."""
     return cut_from_dropped(tree, tree.depth == depth)
+
+
+class Decision(NamedTuple):
+    probabilities: Tensor  # [image, node]
+    familiar: Tensor  # whether it is more likely of one of the options than of none
+    answers: Tensor
+    best: Tensor  # the leaf, as a node
+    rivals: Tensor  # the nodes that an answer is ranked among
 
 
 class Decoder:
@@ -63,8 +72,8 @@ class Decoder:
         self._unlisted = tree.sum_along_paths(self.options.int())[tree.leaves] == 0
         self._log_weights = torch.where(self._unlisted, unlisted_weight, 1.0).log()
 
-    def __call__(self, leaf_logits: Tensor, doubt: Doubt, top: int = 1) -> tuple[list[Ranking], list[bool]]:
-        """Each image's ranking, and whether it is more likely of one of the options than of none."""
+    def decide(self, leaf_logits: Tensor, doubt: Doubt) -> Decision:
+        """Tensor operations alone, which an export traces."""
         tree, leaf_logits = self.tree, leaf_logits + self._log_weights
         probabilities = node_probabilities(tree, leaf_logits, doubt)
         best = tree.leaves[leaf_logits.masked_fill(self._unlisted, -torch.inf).argmax(-1)]
@@ -78,11 +87,16 @@ class Decoder:
             answers, rivals = sure, torch.where((sure == answers)[:, None], rivals, coarser)
 
         probabilities[:, ROOT] = 1  # "anything" is always right
+        return Decision(probabilities, listed > 0.5, answers, best, rivals)
+
+    def __call__(self, leaf_logits: Tensor, doubt: Doubt, top: int = 1) -> tuple[list[Ranking], list[bool]]:
+        """Each image's ranking, and whether it is familiar."""
+        probabilities, familiar, answers, _, rivals = self.decide(leaf_logits, doubt)
         ranks = probabilities.masked_fill(~rivals, -1).scatter(1, answers[:, None], 2)
-        ranks, nodes = ranks.topk(min(top, len(tree)))
+        ranks, nodes = ranks.topk(min(top, len(self.tree)))
         rows = zip(nodes.tolist(), probabilities.gather(1, nodes).tolist(), (ranks >= 0).sum(-1).tolist(), strict=True)
         rankings = [list(zip(nodes, values, strict=True))[:count] for nodes, values, count in rows]
-        return rankings, (listed > 0.5).tolist()
+        return rankings, familiar.tolist()
 
     def _deepest(self, mask: Tensor) -> Tensor:
         return torch.where(mask, self.tree.depth, self.tree.depth[ROOT]).argmax(-1)
