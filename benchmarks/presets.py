@@ -67,7 +67,7 @@ def promises(tree: Tree, held_out: HeldOut | None, scores: Scores, targets: Tens
     assert held_out
     calibration, weights = Calibration.fit(tree, held_out), even_weights(targets).double()
     kept = [promise for promise in PROMISES if calibration.can_promise(promise)]
-    logits, doubt = scores.logits / calibration.temperature, calibration.doubt(scores.evidence)
+    logits, doubt = calibration.tempered(tree, scores.logits), calibration.doubt(scores.evidence)
     outcomes = hedged(tree, logits, doubt, targets, list(map(calibration.threshold, kept)))
     right, leaves, _ = (100 * weights @ outcomes / len(targets)).tolist()
     figures = {f"{promise} reaches": value for promise, value in zip(kept, right, strict=True)}

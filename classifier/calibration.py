@@ -16,6 +16,7 @@ from protect.hierarchy.tree import Tree
 
 # Guards the threshold against rounding, such as that between an image scored alone and in a batch.
 MARGIN = 1e-6
+SIBLING_SHARPNESSES = (1.0, 0.7, 0.4, 0.1)
 CAUTION = 0.3  # standard errors by which a promise is overshot, so that an unlucky sample seldom breaks it
 
 
@@ -34,17 +35,32 @@ class HeldOut(NamedTuple):
         return self.scores.logits.argmax(-1) == self.labels
 
 
-def fit_temperature(logits: Tensor, labels: Tensor, weights: Tensor) -> float:
-    """The most likely temperature, with Platt's smoothed targets, since a few images may all be right."""
-    scales = torch.logspace(-1.3, 1.3, 105).tolist()
-    smoothing = 1 / (len(labels) + 2)
+def _among_siblings(tree: Tree, logits: Tensor, sharpness: float) -> Tensor:
+    """Scale how far each leaf is behind the best of its sibling leaves. Those at the top have none."""
+    if sharpness == 1:
+        return logits
+    families = tree.parent[tree.leaves].where(tree.depth[tree.leaves] > 1, tree.leaves).expand_as(logits)
+    best = logits.new_full((len(logits), len(tree)), -torch.inf).scatter_reduce(1, families, logits, "amax")
+    return best.gather(1, families).lerp(logits, sharpness)
 
-    def loss(index: int) -> float:
-        losses = F.cross_entropy(logits / scales[index], labels, label_smoothing=smoothing, reduction="none")
-        return (weights @ losses).item()
 
-    # The loss is convex in the inverse temperature, so it stops falling only once.
-    return scales[bisect_left(range(len(scales) - 1), True, key=lambda index: loss(index) <= loss(index + 1))]
+def _fit_temperatures(tree: Tree, logits: Tensor, labels: Tensor, weights: Tensor) -> tuple[float, float]:
+    """The likeliest temperature and sibling sharpness. Targets are smoothed as Platt's: all may happen to be right."""
+    scales, smoothing = torch.logspace(-1.3, 1.3, 105).tolist(), 1 / (len(labels) + 2)
+
+    def best_at(sharpness: float) -> tuple[float, float, float]:
+        own = _among_siblings(tree, logits, sharpness)
+
+        def loss(index: int) -> float:
+            losses = F.cross_entropy(own / scales[index], labels, label_smoothing=smoothing, reduction="none")
+            return (weights @ losses).item()
+
+        # The loss is convex in the inverse temperature, so it stops falling only once.
+        index = bisect_left(range(len(scales) - 1), True, key=lambda index: loss(index) <= loss(index + 1))
+        return loss(index) + smoothing * abs(math.log(sharpness)), scales[index], sharpness
+
+    _, temperature, sharpness = min(map(best_at, SIBLING_SHARPNESSES))
+    return temperature, sharpness
 
 
 @dataclass(frozen=True)
@@ -55,28 +71,36 @@ class Calibration:
     risks: Sequence[float] = ()
     independent: float | None = None  # as how many independent images they count, if not as all of them
     familiarity: Familiarity | None = None
+    sibling_sharpness: float = 1.0  # below 1 where siblings are harder to tell apart than their logits say
 
     def __post_init__(self) -> None:
-        if not self.temperature > 0 or not all(0 <= risk <= 1 for risk in self.risks):
+        if not min(self.temperature, self.sibling_sharpness) > 0 or not all(0 <= risk <= 1 for risk in self.risks):
             raise ValueError("a calibration has a temperature above 0 and risks from 0 to 1")
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Calibration":
         familiarity = Familiarity(**fields["familiarity"]) if fields.get("familiarity") else None
-        return cls(fields["temperature"], list(fields["risks"]), fields.get("independent"), familiarity)
+        return cls(
+            fields["temperature"],
+            list(fields["risks"]),
+            fields.get("independent"),
+            familiarity,
+            fields.get("sibling_sharpness", 1.0),
+        )
 
     @classmethod
     def fit(cls, tree: Tree, held_out: HeldOut) -> "Calibration":
         scores, labels, weights = held_out.scores, held_out.labels, held_out.weights / held_out.weights.sum()
         # A photo whose class the model lacked does not show what photos of known classes are like.
         known = scores if held_out.alone.float().mean() > 0.5 else scores.rows(~held_out.alone)
-        unranked = cls(fit_temperature(scores.logits, labels, weights), familiarity=Familiarity.fit(known))
+        temperature, sharpness = _fit_temperatures(tree, scores.logits, labels, weights)
+        unranked = cls(temperature, familiarity=Familiarity.fit(known), sibling_sharpness=sharpness)
 
         parts = []
         for chunk in torch.arange(len(labels)).split(256):
             logits, evidence, _ = scores.rows(chunk)
             wrong = tree.on_path(tree.leaves[logits.argmax(-1)]) & ~tree.on_path(tree.leaves[labels[chunk]])
-            probabilities = node_probabilities(tree, logits / unranked.temperature, unranked.doubt(evidence))
+            probabilities = node_probabilities(tree, unranked.tempered(tree, logits), unranked.doubt(evidence))
             parts.append(probabilities.where(wrong, 0).amax(-1))
         risks, order = torch.cat(parts).sort()
         steps = (torch.arange(len(risks)) + 0.999) / len(risks)
@@ -85,6 +109,10 @@ class Calibration:
         _, group = held_out.groups.unique(return_inverse=True)
         independent = 1 / torch.zeros(len(group)).index_add_(0, group, weights).square().sum().item()
         return replace(unranked, risks=quantiles.tolist(), independent=independent)
+
+    def tempered(self, tree: Tree, logits: Tensor) -> Tensor:
+        """The leaves' logits as log-odds. The best leaf stays the best."""
+        return _among_siblings(tree, logits, self.sibling_sharpness) / self.temperature
 
     def doubt(self, evidence: Evidence) -> Doubt:
         return self.familiarity.doubt(evidence) if self.familiarity else Doubt.none(len(evidence.match))

@@ -58,7 +58,9 @@ class Answering(nn.Module):
             for own, view in zip(pixels, self.inputs.values(), strict=True)
         ]
         logits, evidence, _ = self.classifier.score(self.encode(images))
-        decision = self.decoder.decide(logits / self.calibration.temperature, self.calibration.doubt(evidence))
+        decision = self.decoder.decide(
+            self.calibration.tempered(self.decoder.tree, logits), self.calibration.doubt(evidence)
+        )
         return Answers(decision.probabilities.float(), decision.familiar, decision.answers, decision.best)
 
     def metadata(self) -> dict[str, object]:

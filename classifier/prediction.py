@@ -49,7 +49,7 @@ def by_tree(classifier: Classifier, calibration: Calibration, decoder: Decoder) 
 
     def rank(features: Tensor, top: int) -> tuple[list[list[Candidate]], list[bool]]:
         logits, evidence, _ = classifier.score(features)
-        rankings, familiar = decoder(logits / calibration.temperature, calibration.doubt(evidence), top)
+        rankings, familiar = decoder(calibration.tempered(tree, logits), calibration.doubt(evidence), top)
         return [[candidate(*entry) for entry in ranking] for ranking in rankings], familiar
 
     return Question("tree", rank)

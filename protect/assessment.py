@@ -58,9 +58,9 @@ class _Tally:
         self.parts.append(judge(tree, logits, targets, self.cuts))
         self.right_by_depth += right_by_depth(tree, logits, targets)
         doubt = self.calibration.doubt(self.classifier.score(features).evidence)
-        leaf_logits = logits[:, tree.leaves] / self.calibration.temperature
+        leaf_logits = self.calibration.tempered(tree, logits[:, tree.leaves])
         self.hedged += hedged(tree, leaf_logits, doubt, targets, self._thresholds).sum(1)
-        self.unfamiliar += int((doubt.unrelated >= 0.5).sum())
+        self.unfamiliar += int((doubt.known <= 0.5).sum())
 
     def hedging(self, images: int) -> list[dict[str, float]]:
         """At each threshold: the accuracy, the share of answers that are leaves, and their mean depth."""

@@ -149,7 +149,9 @@ def test_hedged_answers_keep_the_promise_and_no_more(accuracy):
     calibration = Calibration.fit(SMALL, HeldOut(scores, labels[each], torch.ones(4000), each, each, each < 0))
     assert calibration.temperature == pytest.approx(6, rel=0.1)
     decoder = Decoder(SMALL, None, calibration.threshold(accuracy))
-    rankings, _ = decoder(logits[4000:] / calibration.temperature, calibration.doubt(Evidence(*torch.ones(4, 20_000))))
+    rankings, _ = decoder(
+        calibration.tempered(SMALL, logits[4000:]), calibration.doubt(Evidence(*torch.ones(4, 20_000)))
+    )
     answers = torch.tensor([ranking[0][0] for ranking in rankings])
     assert SMALL.contains(answers, SMALL.leaves[labels[4000:]]).float().mean() == pytest.approx(accuracy, abs=0.015)
 
