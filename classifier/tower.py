@@ -38,26 +38,29 @@ class Tower:
     with_blocks: bool = True
 
     def blocks(self, backbone: Backbone) -> list[int]:
-        depth = backbone.image.depth * self.with_blocks
+        depth = backbone.preset_image.depth * self.with_blocks
         return sorted(range(depth - 2, -1, -max(depth // 6, 1))[:4])  # 4, 6, 8 and 10 of 12
 
     @property
     def layout(self) -> list[list[int]]:
-        return [[part.dim, *(part.image.width for _ in self.blocks(part))] for part in self.backbones]
+        return [[part.dim, *(part.preset_image.width for _ in self.blocks(part))] for part in self.backbones]
 
     def encode(self, index: int, images: Tensor) -> Tensor:
+        """In floating point, whatever the precision."""
         backbone = self.backbones[index]
         if self.adapters and index == 0:
             return backbone.vit(images, None, self.adapters, self.blocks(backbone))
         return backbone.image(images, pooled_blocks=self.blocks(backbone))
 
     def pipeline(self, index: int, cached: bool) -> Pipeline:
-        backbone, cache = self.backbones[index], None
+        backbone, kind, cache = self.backbones[index], WITH_BLOCKS if self.with_blocks else EMBEDDING, None
+        learned = [tensor for adapter in self.adapters for tensor in adapter.parameters() if index == 0]
         if cached:
-            learned = [tensor for adapter in self.adapters for tensor in adapter.parameters() if index == 0]
-            settings = [fingerprint("adapters", learned)] if learned else []
-            cache = backbone.cache(WITH_BLOCKS if self.with_blocks else EMBEDDING, *settings)
-        return Pipeline(backbone.preprocessing, backbone.device, partial(self.encode, index), cache)
+            cache = backbone.cache(kind, fingerprint("adapters", learned)) if learned else backbone.preset_cache(kind)
+        plain = partial(backbone.preset_image, pooled_blocks=self.blocks(backbone))
+        return Pipeline(
+            backbone.preprocessing, backbone.device, partial(self.encode, index) if learned else plain, cache
+        )
 
     def batches(self, pictures: Iterable[Picture], size: int, cached: bool = True) -> Iterator[Batch]:
         """With their rows on the CPU."""

@@ -18,11 +18,13 @@ from torch import Tensor
 
 from protect.encoders.block import plain_tensors
 from protect.encoders.cache import FeatureCache
-from protect.encoders.facts import facts_of
+from protect.encoders.facts import facts_of, stamp_of
 from protect.encoders.hardware import choose_device, choose_dtype
 from protect.encoders.image import VisionTransformer
+from protect.encoders.int8 import Int8Tower
 from protect.encoders.pictures import Preprocessing
 from protect.encoders.plain import PlainText, PlainTower
+from protect.encoders.quantized import weight_limit
 from protect.encoders.text import TextEncoder
 from protect.encoders.tokenizer import Tokenizer
 
@@ -48,7 +50,10 @@ class Backbone:
         self.preprocessing = Preprocessing(**chosen)
         if self.preprocessing.size != (size := tuple(facts.preprocessing["size"])):
             raise ValueError(f"{name} takes images of {size} pixels, not {self.preprocessing.size}.")
-        self.image = self._image_tower().to(self.device)
+        self.int8: Int8Tower | None = None
+        if precision == "int8" and facts.vit and self.device.type == "cpu" and weight_limit(self.dtype):
+            self.int8 = Int8Tower(self._image_tensors(), self.dtype, **facts.vit)
+        self.preset_image = self.int8 or self.image  # for inference without prompts or adapters
 
     def _open(self) -> Any:
         from protect.encoders.checkpoints import open_checkpoint
@@ -59,12 +64,19 @@ class Backbone:
             raise ValueError(f"The weights of {self.name} were replaced while they were in use.")
         return model
 
-    def _image_tower(self) -> VisionTransformer | PlainTower:
+    def _image_tensors(self) -> dict[str, Tensor]:
         facts = self.facts
-        if not facts.vit:
-            return PlainTower(self._open().visual if facts.has_text else self._open(), self.dtype)
+        if stamp_of(self.name, facts.file) != facts.stamp and facts_of(self.name).weights_id != self.weights_id:
+            raise ValueError(f"The weights of {self.name} were replaced while they were in use.")
         tensors = load_file(facts.file) if facts.is_verbatim else self._open().state_dict()
-        return VisionTransformer(plain_tensors(tensors, facts.image_prefix), self.dtype, **facts.vit)
+        return plain_tensors(tensors, facts.image_prefix)
+
+    @cached_property
+    def image(self) -> VisionTransformer | PlainTower:
+        """Always in floating point. Beside an int8 tower it is read only when it is first used."""
+        if self.facts.vit:
+            return VisionTransformer(self._image_tensors(), self.dtype, **self.facts.vit).to(self.device)
+        return PlainTower(self._open().visual if self.facts.has_text else self._open(), self.dtype).to(self.device)
 
     @property
     def vit(self) -> VisionTransformer:
@@ -123,6 +135,14 @@ class Backbone:
         """For features that depend on this image tower, and on these settings besides."""
         return FeatureCache(f"{self._label}-{kind}", fingerprint([self.image_fingerprint, kind, *settings]))
 
+    def preset_cache(self, kind: str) -> FeatureCache:
+        """For features of `preset_image`."""
+        if not self.int8:
+            return self.cache(kind)
+        weights = [self.weights_id, self.facts.stamp, self.facts.architecture]
+        settings = [*weights, asdict(self.preprocessing), self.int8.arithmetic, kind]
+        return FeatureCache(f"{self._label}-{kind}-int8", fingerprint(settings))
+
 
 def fingerprint(settings: object, tensors: Sequence[Tensor] = ()) -> str:
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
@@ -138,6 +158,7 @@ def shared_backbone(
     with _LOADING:
         facts = facts_of(name)
         chosen = {**facts.preprocessing, **(preprocessing or {})}
-        key = fingerprint([facts.name, facts.stamp, str(choose_dtype(precision, device)), str(device), chosen])
+        arithmetic = [str(choose_dtype(precision, device)), precision == "int8", str(device)]
+        key = fingerprint([facts.name, facts.stamp, arithmetic, chosen])
         _in_use[key] = _in_use_last[0] = _in_use.get(key) or Backbone(name, precision, device, **chosen)
         return _in_use[key]

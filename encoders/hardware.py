@@ -43,7 +43,7 @@ def has_native_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     # oneDNN emulates bf16 on any AVX-512 processor, but more slowly than it runs fp32.
-    return torch.backends.mkldnn.is_available() and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+    return getattr(torch.cpu, "_is_avx512_bf16_supported", bool)() and onednn_is_faster(torch.bfloat16)
 
 
 def onednn_is_faster(dtype: torch.dtype) -> bool:
@@ -55,14 +55,17 @@ def onednn_is_faster(dtype: torch.dtype) -> bool:
     if not torch.backends.mkldnn.is_available():
         return False
     if dtype == torch.bfloat16:
-        return torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        return getattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", bool)()
     return torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
-    """Upstream's `fp16` and `amp` ask for speed rather than for a format, so they mean `auto`."""
-    if precision in ("auto", "fp16", "amp"):
+    """Upstream's `fp16` and `amp` ask for speed rather than for a format, so they mean `auto`.
+
+    So does `int8`, for all but the presets' image tower.
+    """
+    if precision in ("auto", "fp16", "amp", "int8"):
         precision = "bf16" if has_native_bf16(device) else "fp32"
     if precision not in PRECISIONS:
-        raise ValueError(f"Unknown precision {precision!r}. Use auto, bf16 or fp32.")
+        raise ValueError(f"Unknown precision {precision!r}. Use auto, int8, bf16 or fp32.")
     return PRECISIONS[precision]

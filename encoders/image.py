@@ -39,7 +39,7 @@ class ImagePrompt:
     normalized: bool = True  # whether `shallow` passes through the tower's first norm
 
 
-def _attend(qkv: Tensor, queries: slice = slice(None)) -> Tensor:
+def attend(qkv: Tensor, queries: slice = slice(None)) -> Tensor:
     query, key, value = qkv.permute(2, 0, 3, 1, 4)
     return attention(query[:, :, queries], key, value).transpose(1, 2).flatten(2)
 
@@ -125,7 +125,7 @@ class VisionTransformer(nn.Module):
         pooled_blocks: Sequence[int],
         patch_share: float,
     ) -> Tensor:
-        x, leading = self._embed(images), len(self.leading_tokens)
+        x, leading = self.embed(images), len(self.leading_tokens)
         if patch_share < 1:
             # The leading tokens' draws are the lowest, so they stay, and stay first.
             draws = F.pad(torch.rand_like(x[:, leading:, 0]), (leading, 0), value=-1)
@@ -138,15 +138,20 @@ class VisionTransformer(nn.Module):
             if prompt and 0 < index <= len(prompt.deep):
                 x = _append(x[:, :own_tokens], prompt.deep[index - 1])
             if index < self.depth - 1 or self.pool:
-                x = self.blocks[index](x, _attend, adapter=adapter)
+                x = self.blocks[index](x, attend, adapter=adapter)
             else:
-                x = self.blocks[index](x, partial(_attend, queries=CLASS_TOKEN), CLASS_TOKEN, adapter)
+                x = self.blocks[index](x, partial(attend, queries=CLASS_TOKEN), CLASS_TOKEN, adapter)
             if index in pooled_blocks:
                 pooled.append(F.layer_norm(x[:, leading:own_tokens].mean(1), [self.width]))
-        summary = self.pool(self.final_norm(x[:, :own_tokens])) if self.pool else self.final_norm(x[:, 0])
-        return torch.cat([F.normalize(self.projections(summary), dim=-1), *pooled], dim=1)
+        return torch.cat([self.summarize(x[:, :own_tokens]), *pooled], dim=1)
 
-    def _embed(self, images: Tensor) -> Tensor:
+    def summarize(self, x: Tensor) -> Tensor:
+        """From the last block's tokens to unit features."""
+        summary = self.pool(self.final_norm(x)) if self.pool else self.final_norm(x[:, 0])
+        return F.normalize(self.projections(summary), dim=-1)
+
+    def embed(self, images: Tensor) -> Tensor:
+        """The first block's tokens."""
         height, width = self.patch_size
         patches = images.unfold(2, height, height).unfold(3, width, width).permute(0, 2, 3, 1, 4, 5)
         x = self.patch_embedding(patches.flatten(3).flatten(1, 2))

@@ -32,6 +32,11 @@ def _keep_to_one_core() -> None:
         restore.join()
 
 
+def on_one_core(work: Callable[[], Result]) -> Result:
+    with ThreadPoolExecutor(1, initializer=_keep_to_one_core) as pool:
+        return pool.submit(work).result()
+
+
 def in_streams(
     work: Callable[[Item], Result], items: Iterable[Item], streams: int | None = None, ahead: int = 8
 ) -> Iterator[Result]:
