@@ -4,7 +4,7 @@ import sys
 
 import torch
 
-from benchmarks import interfaces, steps
+from benchmarks import interfaces, runtimes, steps
 from protect.terminal import format_table
 
 BENCHMARKS = {
@@ -20,6 +20,7 @@ BENCHMARKS = {
         interfaces.accuracy,
         interfaces.memory,
         interfaces.scaling,
+        runtimes.runtimes,
     )
 }
 

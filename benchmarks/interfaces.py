@@ -17,7 +17,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import protect
-from benchmarks.measure import DATA, Row, faster, process, seconds
+from benchmarks.measure import DATA, PRECISION, Row, faster, process, seconds
 from benchmarks.steps import backbone, published_tree
 from protect.hierarchy.cuts import sample_cuts
 from protect.hierarchy.metrics import judge
@@ -28,6 +28,7 @@ from protect.trainers.objectives import ProTeCt
 from protect.trainers.registry import TRAINER_REGISTRY
 
 CAMERA_PHOTOS, CAMERA_SIZE = 100, (4032, 3024)
+BASELINE_BACKBONE = "ViT-B/16"  # that of the loop below, and not the default of `fit`
 PLAIN_LOOP = """
 import sys, pathlib, open_clip, torch
 from PIL import Image
@@ -64,15 +65,16 @@ def predict() -> Iterator[Row]:
     with TemporaryDirectory() as name, mock.patch.dict(os.environ, PROTECT_CACHE=name):
         folder, model = Path(name, "camera"), Path(name, "model")
         write_photos(folder, CAMERA_PHOTOS, CAMERA_SIZE)
-        protect.fit(folder, shots=2).save(model)
+        protect.fit(folder, shots=2, backbone=BASELINE_BACKBONE).save(model)
         names, one = [path.name for path in folder.iterdir()], next(folder.rglob("*.jpg"))
         for work, images in ((f"{CAMERA_PHOTOS} 12-megapixel JPEGs", folder), ("one image", one)):
-            ours, plain = process("-m", "protect", "predict", model, images), process("-c", PLAIN_LOOP, images, *names)
+            ours = process("-m", "protect", "predict", model, images, "--set", "MODEL.PRECISION", PRECISION)
+            plain = process("-c", PLAIN_LOOP, images, *names)
             yield faster(f"`protect predict`, {work}, whole process", ours[0], plain[0], "open_clip in fp32")
 
 
 def accuracy() -> Iterator[Row]:
-    """What reduced-scale decoding and bf16 cost: zero-shot, on an ImageNet image a class enlarged to camera size."""
+    """What reduced decoding and precision cost: zero-shot, on an ImageNet image a class enlarged to camera size."""
     classes = sorted((DATA / "imagenet/images/val").iterdir())
     truth = [name.lower() for name in open_clip.IMAGENET_CLASSNAMES]
     names = list(dict.fromkeys(truth))
@@ -81,7 +83,8 @@ def accuracy() -> Iterator[Row]:
             with Image.open(min(source.iterdir())) as image:
                 large = ImageOps.cover(image.convert("RGB"), (CAMERA_SIZE[1],) * 2)
             large.save(Path(folder, f"{source.name}.jpg"), quality=90)
-        ours = [result.label for result in protect.fit(tree=Tree.flat(names)).predict(folder)]
+        model = protect.fit(tree=Tree.flat(names), backbone=BASELINE_BACKBONE, settings={"MODEL.PRECISION": PRECISION})
+        ours = [result.label for result in model.predict(folder)]
         printed = subprocess.check_output([sys.executable, "-c", PLAIN_LOOP, folder, *names])
     plain = [names[int(index)] for index in printed.split()]
 

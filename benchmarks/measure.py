@@ -12,6 +12,7 @@ from typing import NamedTuple
 import torch
 
 DATA = Path(os.environ.get("DATA", "data"))
+PRECISION = os.environ.get("PRECISION", "auto")
 
 
 class Row(NamedTuple):
