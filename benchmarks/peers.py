@@ -60,6 +60,7 @@ def in_openvino(backbone: str, precision: str, chunk: np.ndarray) -> Work:
     """Its `default` is bf16 where the hardware has it."""
     openvino, file = library("openvino"), _file(backbone, "int8.xml" if precision == "int8" else "plain.xml", chunk)
     settings = {"PERFORMANCE_HINT": "THROUGHPUT", "NUM_STREAMS": str(usable_cores())}
+    settings |= {"INFERENCE_PRECISION_HINT": "f32"} if precision == "fp32" else {}
     queue = openvino.AsyncInferQueue(openvino.Core().compile_model(file, "CPU", settings))
 
     def work(chunks: int) -> None:

@@ -95,7 +95,7 @@ def _compare(backbone: str, folder: str) -> Iterator[Row]:
 
     ours_held, openvino_held = (
         _in_new_process(*contender, backbone, folder, variables=AVX2)["quiet"]
-        for contender in (("ours", "int8"), ("OpenVINO", "default"))
+        for contender in (("ours", "int8"), ("OpenVINO", "fp32"))
     )
     yield _row(limited, ours_held, openvino_held, "OpenVINO, fp32")
     yield _row(limited, ours_held, onnx, "ONNX Runtime, fp32, which cannot be held to AVX2")
