@@ -103,7 +103,7 @@ def test_classes_with_many_photos_do_not_swallow_the_others(fit, held_out, tmp_p
     uneven = write(tmp_path / "uneven", {path: 64 if path.endswith("a") else 4 for path in LEAVES})
     metrics = fit(uneven).evaluate(held_out)
     assert metrics["leaf_accuracy"] > max(even["leaf_accuracy"] - 1, metrics["zero_shot"]["leaf_accuracy"])
-    assert reached(metrics)[95] > 94
+    assert not any(row["missed"] for row in metrics["promises"])
     common = [
         sum(answer.label.endswith("a") for answer in fit(uneven, class_prior=prior).predict(held_out))
         for prior in ("even", "training")
@@ -113,9 +113,9 @@ def test_classes_with_many_photos_do_not_swallow_the_others(fit, held_out, tmp_p
 
 @pytest.mark.parametrize("lions", [0, 1])
 def test_a_class_with_one_photo_or_none_is_found(fit, tmp_path, lions):
-    counts = {"cat/cat a": 16, "dog/dog a": 16, "cat/cat b": lions}
+    counts = {"cat/cat a": 16, "dog/dog a": 16, "pear/pear a": lions}
     tree = tree_of(counts)
-    assert found(fit(write(tmp_path, counts), tree), "cat b") > 0.6 * found(fit(tree=tree), "cat b") > 30
+    assert found(fit(write(tmp_path, counts), tree), "pear a") > 0.75 * found(fit(tree=tree), "pear a") > 60
 
 
 def test_leaves_without_photos_take_few_from_their_neighbours(model, fit, train, held_out):
@@ -176,8 +176,11 @@ def test_a_stranger_is_none_of_these_in_every_format(model, saved, held_out, tmp
 
 
 def test_an_unknown_kind_of_apple_is_an_apple(model):
-    answers = model.predict([photo(f"apple {kind}", 0) for kind in range(40)], accuracy=0.95)
-    assert sum(answer.label == "apple" for answer in answers) > 20
+    def apples(pictures):
+        return sum(answer.label == "apple" for answer in model.predict(pictures, accuracy=0.95))
+
+    known = apples(photo(f"apple {letter}", scene) for letter in "abcd" for scene in range(1000, 1010))
+    assert apples(photo(f"apple {kind}", 0) for kind in range(40)) > max(2 * known, 10)
 
 
 @pytest.mark.parametrize(("wrong", "right"), [("cat a", "apple a"), ("cat x", "apple x")], ids=["tree", "name"])

@@ -27,7 +27,7 @@ def texture(*key):
 def photo(name, scene, shot=0, noise=SCENE_NOISE):
     """`name` is a leaf's, such as `apple a`, or `snake`, which is of another world."""
     kind = name.split()[0]
-    ground = 128 + 45 * texture("another world" if kind == "snake" else "world")
+    ground = 128 + (-80 if kind == "snake" else 45) * texture("world")
     tile = ground + 16 * texture(kind) + 13 * texture(name, "own")
     tile += noise * texture(name, scene) + 4 * texture(name, scene, shot)
     return Image.fromarray(np.tile(tile, (4, 4, 1)).clip(0, 255).astype(np.uint8))
