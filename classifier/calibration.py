@@ -31,6 +31,11 @@ class HeldOut(NamedTuple):
     alone: Tensor  # whether the model had no photo of its class
 
     @property
+    def is_mostly_alone(self) -> bool:
+        """Then they show a weaker model than the one that is kept."""
+        return self.alone.float().mean().item() > 0.5
+
+    @property
     def is_right(self) -> Tensor:
         return self.scores.logits.argmax(-1) == self.labels
 
@@ -72,6 +77,7 @@ class Calibration:
     independent: float | None = None  # as how many independent images they count, if not as all of them
     familiarity: Familiarity | None = None
     sibling_sharpness: float = 1.0  # below 1 where siblings are harder to tell apart than their logits say
+    is_indirect: bool = False  # whether the risks are those of a weaker model
 
     def __post_init__(self) -> None:
         if not min(self.temperature, self.sibling_sharpness) > 0 or not all(0 <= risk <= 1 for risk in self.risks):
@@ -79,22 +85,24 @@ class Calibration:
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Calibration":
-        familiarity = Familiarity(**fields["familiarity"]) if fields.get("familiarity") else None
-        return cls(
-            fields["temperature"],
-            list(fields["risks"]),
-            fields.get("independent"),
-            familiarity,
-            fields.get("sibling_sharpness", 1.0),
+        calibration = cls(**fields | {"risks": list(fields["risks"])})
+        return (
+            replace(calibration, familiarity=Familiarity(**fields["familiarity"]))
+            if calibration.familiarity
+            else calibration
         )
 
     @classmethod
     def fit(cls, tree: Tree, held_out: HeldOut) -> "Calibration":
         scores, labels, weights = held_out.scores, held_out.labels, held_out.weights / held_out.weights.sum()
         # A photo whose class the model lacked does not show what photos of known classes are like.
-        known = scores if held_out.alone.float().mean() > 0.5 else scores.rows(~held_out.alone)
+        known = scores if held_out.is_mostly_alone else scores.rows(~held_out.alone)
         temperature, sharpness = _fit_temperatures(tree, scores.logits, labels, weights)
-        unranked = cls(temperature, familiarity=Familiarity.fit(known), sibling_sharpness=sharpness)
+        if held_out.is_mostly_alone:  # nothing shows that it may be surer than its own logits
+            temperature, sharpness = max(temperature, 1.0), 1.0
+        unranked = cls(
+            temperature, familiarity=Familiarity.fit(known, not held_out.is_mostly_alone), sibling_sharpness=sharpness
+        )
 
         parts = []
         for chunk in torch.arange(len(labels)).split(256):
@@ -108,7 +116,9 @@ class Calibration:
 
         _, group = held_out.groups.unique(return_inverse=True)
         independent = 1 / torch.zeros(len(group)).index_add_(0, group, weights).square().sum().item()
-        return replace(unranked, risks=quantiles.tolist(), independent=independent)
+        return replace(
+            unranked, risks=quantiles.tolist(), independent=independent, is_indirect=held_out.is_mostly_alone
+        )
 
     def tempered(self, tree: Tree, logits: Tensor) -> Tensor:
         """The leaves' logits as log-odds. The best leaf stays the best."""
@@ -133,4 +143,6 @@ class Calibration:
         if self.independent:
             level += CAUTION * math.sqrt(accuracy * (1 - accuracy) / self.independent)
         rank = min(max(math.ceil(level * len(self.risks) - 1e-9), 1), len(self.risks))
-        return self.risks[rank - 1] + MARGIN
+        # Answers that are at least this likely, spread evenly up to certainty, average the accuracy asked for.
+        floor = 2 * accuracy - 1 if self.is_indirect else 0
+        return max(self.risks[rank - 1], floor) + MARGIN

@@ -11,8 +11,8 @@ from torch import Tensor
 from protect.classifier.estimation import softmax_regression
 from protect.hierarchy.decoding import Doubt
 
-NOVEL_SHARE = 0.008  # of the held-out photos, which are all of known classes, that are taken for an unknown one
-UNRELATED_DEVIATIONS = 3.7  # below their mean resemblance
+# Held-out photos are all of known classes. A cut-off lies below this share of them, and this many deviations down.
+NOVEL, UNRELATED = (0.012, 2.3), (0.002, 3.7)
 NAME_SHARE = 0.4  # against 1 for the photos
 FEWEST_PHOTOS = 6
 STEEPNESS = 4.0
@@ -62,19 +62,17 @@ class Familiarity:
             raise ValueError("a familiarity has three means, and three spreads above 0")
 
     @classmethod
-    def fit(cls, scores: Scores) -> "Familiarity | None":
+    def fit(cls, scores: Scores, shows_match: bool) -> "Familiarity | None":
+        """Without `shows_match`, the photos had none of their class to match, so matches are disregarded."""
         count, evidence = len(scores.logits), scores.evidence
         if count < FEWEST_PHOTOS:
             return None
         has_photos = evidence.photos > 0
-        columns = (
-            evidence.match[has_photos] if has_photos.sum() > 1 else evidence.match,
-            evidence.name,
-            evidence.nearest,
-        )
+        shows_match &= int(has_photos.sum()) >= FEWEST_PHOTOS
+        columns = evidence.match[has_photos] if shows_match else evidence.match, evidence.name, evidence.nearest
         means = [column.mean().item() for column in columns]
         # Photos that are nearly the same must not make every other one look strange.
-        floors = 0.02 * abs(means[0]) + 1e-6, 0.1, 0.01
+        floors = 0.02 * abs(means[0]) + 1e-6 if shows_match else 1e9, 0.1, 0.01
         spreads = [max(column.std().item(), floor) for column, floor in zip(columns, floors, strict=True)]
         standing = cls(means, spreads, 0.0, 0.0, 0.0)._standing
         fit, resemblance = standing(evidence)
@@ -89,7 +87,7 @@ class Familiarity:
         terms = F.pad(torch.stack([fits, torch.ones_like(fits)], dim=1)[:, None], (0, 0, 1, 0))
         is_novel = (torch.arange(2 * count) >= count).long()
         slope, _ = softmax_regression(terms, is_novel, torch.ones(2 * count), torch.tensor([-2.0, -2.0]), 1.0).tolist()
-        limits = cut_off(resemblance, NOVEL_SHARE / 4, UNRELATED_DEVIATIONS), cut_off(fit, NOVEL_SHARE, 2.3)
+        limits = cut_off(resemblance, *UNRELATED), cut_off(fit, *NOVEL)
         return cls(means, spreads, *limits, max(-slope, 2.0))
 
     def _standing(self, evidence: Evidence) -> tuple[Tensor, Tensor]:

@@ -35,7 +35,6 @@ class Leaves:
     rows: Tensor  # [leaf, landmark + dim + 2]
     text: Tensor  # [leaf, dim]: the names alone give logits of `embeddings @ text.T`
     photos: Tensor  # [leaf], how many distinct ones each was fitted on
-    photo_bias: Tensor  # [leaf], the part of its bias that makes up for having few
     embeddings: Tensor  # [landmark, dim]
 
     def vectors(self, similarities: Tensor, embeddings: Tensor) -> Tensor:
@@ -51,7 +50,7 @@ class Leaves:
         logits = (self.rows @ self.vectors(similarities, embeddings).T).T
 
         def evidence(best: Tensor) -> Evidence:
-            match = (self.rows[best, : similarities.shape[1]] * similarities).sum(-1) + self.photo_bias[best]
+            match = (self.rows[best, : similarities.shape[1]] * similarities).sum(-1)
             return Evidence(match, (self.text[best] * embeddings).sum(-1), nearest, self.photos[best])
 
         nearest = F.pad(embeddings @ self.embeddings.T, (1, 0), value=-1).amax(-1)

@@ -22,6 +22,7 @@ FOLDS = 8
 NAME_FOLDS = 4  # in which whole classes are withheld, to learn what a name alone is worth
 ENOUGH_HELD_OUT = 2000
 BLEND_SPREADS = Blend(photos=0.3, names=0.3, crowding=0.6, bonus=1.25)  # how far collections differ in each
+PHOTOLESS_SHARE = 0.3  # the weight of finding a leaf without photos, which may never occur, against 1 for the others
 LEAST_SHARE = 0.2  # of the votes that is always kept
 CONTENDERS = 16  # leaves that a photo's own is weighed against
 
@@ -62,7 +63,7 @@ class Learner:
     @cached_property
     def blend(self) -> Blend:
         """What this collection's photos and names are worth, from how its held-out photos fare."""
-        bases, terms, labels = [], [], []
+        bases, terms, labels, bare = [], [], [], []
         spreads = torch.tensor(BLEND_SPREADS)
         units = [Blend(*unit) for unit in spreads.diag().tolist()]
         # The only photo of a class, held out, stands for a leaf that the model will not have.
@@ -76,10 +77,12 @@ class Learner:
             bases.append(base.gather(1, contenders)[counts])
             terms.append(torch.stack(changes, dim=-1)[counts])
             labels.append(own[counts])
+            bare.append(trial.alone[counts])
         if not sum(map(len, labels)):
             return Blend()
         classes = torch.cat(labels)
         weights = torch.ones(len(classes)) if self.by_frequency else even_weights(classes)
+        weights = weights.where(~torch.cat(bare), PHOTOLESS_SHARE * weights)
         found = softmax_regression(torch.cat(terms), 0 * classes, weights, torch.zeros(4), 1.0, torch.cat(bases))
         photos, names, crowding, bonus = (found * spreads).tolist()
         return Blend(max(photos, LEAST_SHARE - 1), max(names, -1), crowding, bonus)
@@ -94,6 +97,10 @@ class Learner:
             for trial in trials
         ]
         held_out = self._held_out(trials, shown)
+        if held_out:
+            # A class's only scene, held out, would stand out as the class without photos. The names alone are fair.
+            alone, logits = held_out.alone, held_out.scores.logits
+            logits[alone] = self.examples.embeddings[held_out.photos[alone]].float() @ self.names.text.T
         by_name = self._held_out(self._name_trials, [trial.alone for trial in self._name_trials])
         if self.by_frequency or not held_out or not by_name:
             return held_out
@@ -186,6 +193,6 @@ def zero_shot_head(tree: Tree, text: Tensor, logit_scale: float, size: int) -> H
     dim, count = text.shape[1], len(tree.leaves)
     name_map = NameMap(torch.tensor(logit_scale), torch.zeros(dim), torch.zeros(dim + 2))
     kernel, rows = Kernel(torch.zeros(size, 0), torch.zeros(0), torch.zeros(0, size)), name_map(text)
-    no_photos = torch.zeros(count), torch.zeros(count), torch.zeros(0, dim)
+    no_photos = torch.zeros(count), torch.zeros(0, dim)
     leaves = Leaves(kernel, rows[tree.leaves], logit_scale * text[tree.leaves], *no_photos)
     return Head(Standardizer(torch.zeros(size), torch.ones(size)), leaves, rows[~tree.is_leaf], name_map)

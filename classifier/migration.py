@@ -27,7 +27,7 @@ def head_from_format_1(saved: SavedModel, logit_scale: float) -> Head:
     rows = F.pad(old["name_vectors"][[row_of[_name_hash(text)] for text in tree.texts[1:]]], (0, 1, 1, 0))
     own = rows[tree.leaves]
     photos = PHOTOS_ASSUMED * own[:, :count].any(-1)
-    leaves = Leaves(kernel, own, own[:, count:-2] + centre, photos, 0 * photos, torch.zeros(0, len(centre)))
+    leaves = Leaves(kernel, own, own[:, count:-2] + centre, photos, torch.zeros(0, len(centre)))
 
     offset = torch.cat([torch.zeros(count), -centre, old["unseen_bonus"], torch.zeros(1)])
     name_map = NameMap(torch.tensor(logit_scale), 0 * centre, offset)

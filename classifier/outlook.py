@@ -31,7 +31,7 @@ class Outlook:
             if hits[label] < tried[label]
         ]
         accuracy = 100 * (weights @ right / weights.sum()).item()
-        return cls(accuracy, held_out.alone.float().mean().item() > 0.5, len(held_out.photos.unique()), weakest)
+        return cls(accuracy, held_out.is_mostly_alone, len(held_out.photos.unique()), weakest)
 
     def describe(self) -> str:
         about = "at least" if self.is_lower_bound else "about"

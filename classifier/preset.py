@@ -132,7 +132,6 @@ class HeadClassifier(Classifier):
             rows=rows[tree.leaves],
             text=old.text[labels].where(was_leaf[:, None], rows[tree.leaves, -dim - 2 : -2]),
             photos=old.photos[labels] * was_leaf,
-            photo_bias=old.photo_bias[labels] * was_leaf,
         )
         head = replace(self.head, leaves=leaves, inner_rows=rows[~tree.is_leaf])
         return HeadClassifier(self.tower, tree, head, self.recipe)

@@ -120,7 +120,7 @@ class Regression:
             bias += ((photos + 1) / (photos + 1).mean()).log()
         trust = (name_share * NAME(photos))[:, None]
         rows = torch.cat([(1 + blend.photos) * self.votes, trust * text, bias[:, None], -trust], dim=1)
-        return Leaves(self.kernel, rows, text, photos, photo_bias, self.embeddings)
+        return Leaves(self.kernel, rows, text, photos, self.embeddings)
 
     def name_map(self, blend: Blend) -> NameMap:
         """It gives a new name the row of a leaf without photos."""

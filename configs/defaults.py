@@ -20,7 +20,7 @@ DEFAULTS: dict[str, Any] = {
     "DATASET.NUM_CUTS": 25,  # cuts that MTA is measured on; the published ones where there are that many
     "DATASET.TEST_PER_CLASS": -1,  # test on each class's first images alone; below 1, on all
     #
-    "DATALOADER.NUM_WORKERS": 4,  # threads that decode images; results do not depend on it
+    "DATALOADER.NUM_WORKERS": 4,  # threads that decode images for a GPU or a step; results do not depend on it
     "DATALOADER.TRAIN_X.BATCH_SIZE": 32,
     "DATALOADER.TRAIN_X.DROP_LAST": True,  # unless the whole set is smaller than a batch
     "DATALOADER.TEST.BATCH_SIZE": 32,
@@ -33,7 +33,7 @@ DEFAULTS: dict[str, Any] = {
     "INPUT.PIXEL_STD": (),
     #
     "MODEL.BACKBONE.NAME": "ViT-B/16",  # upstream's name, open_clip's NAME[:TAG], hf-hub:REPOSITORY or a folder
-    "MODEL.PRECISION": "auto",  # of the frozen towers: auto (bf16 where the hardware has it), bf16 or fp32
+    "MODEL.PRECISION": "auto",  # of the frozen towers: auto (bf16 where the hardware has it), bf16, fp32 or int8
     "MODEL.INIT_WEIGHTS": "",  # a saved model or upstream checkpoint to start from
     #
     "OPTIM.NAME": "adam",  # sgd, adam or adamw

@@ -116,38 +116,29 @@ class Backbone:
         alike = groupby(prompts, key=lambda prompt: prompt[0])  # they share their first tokens
         return torch.cat([self.text([self.tokenizer.sentence(*p) for p in group], unit=unit) for _, group in alike])
 
-    @cached_property
-    def image_fingerprint(self) -> str:
-        """A hash of all that decides an image's features: weights, architecture, preprocessing and arithmetic."""
-        settings = [self.facts.architecture, asdict(self.preprocessing), str(self.dtype), self.device.type]
-        return fingerprint(settings, list(self.image.state_dict().values()))
+    def _cache(self, kind: str, *settings: Any) -> FeatureCache:
+        """Named for all that decides its features: the weights' files, the architecture and the arithmetic."""
+        label = Path(self.name).name if os.path.isabs(self.name) else self.name
+        own = [self.weights_id, self.facts.stamp, self.facts.architecture, str(self.dtype), self.device.type]
+        return FeatureCache(f"{label}-{kind}", fingerprint([*own, kind, *settings]))
 
     @cached_property
     def text_cache(self) -> FeatureCache:
-        settings = [self.weights_id, self.facts.stamp, self.facts.architecture, str(self.dtype), self.device.type]
-        return FeatureCache(f"{self._label}-names", fingerprint(settings))
-
-    @property
-    def _label(self) -> str:
-        return Path(self.name).name if os.path.isabs(self.name) else self.name
+        return self._cache("names")
 
     def cache(self, kind: str, *settings: Any) -> FeatureCache:
-        """For features that depend on this image tower, and on these settings besides."""
-        return FeatureCache(f"{self._label}-{kind}", fingerprint([self.image_fingerprint, kind, *settings]))
+        """For features of `image`, which depend on these settings besides."""
+        return self._cache(kind, asdict(self.preprocessing), *settings)
 
     def preset_cache(self, kind: str) -> FeatureCache:
         """For features of `preset_image`."""
-        if not self.int8:
-            return self.cache(kind)
-        weights = [self.weights_id, self.facts.stamp, self.facts.architecture]
-        settings = [*weights, asdict(self.preprocessing), self.int8.arithmetic, kind]
-        return FeatureCache(f"{self._label}-{kind}-int8", fingerprint(settings))
+        return self.cache(f"{kind}-int8", self.int8.arithmetic) if self.int8 else self.cache(kind)
 
 
 def fingerprint(settings: object, tensors: Sequence[Tensor] = ()) -> str:
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
     for tensor in tensors:
-        digest.update(tensor.detach().to_dense().cpu().reshape(-1).view(torch.uint8).numpy().data)
+        digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
 
 

@@ -61,9 +61,7 @@ class AttentionPool(nn.Module):
         self, tensors: Mapping[str, Tensor], dtype: torch.dtype, heads: int, activation: str, eps: float
     ) -> None:
         super().__init__()
-        # Never the packed product, whose last bits would make the tower's fingerprint depend on whether it is in use.
-        to_query = frozen_linear(tensors, "q", torch.float32)
-        query = F.linear(tensors["latent"].float(), to_query.weight, to_query.bias).view(heads, -1)
+        query = frozen_linear(tensors, "q", torch.float32)(tensors["latent"]).view(heads, -1)
         keys, values = tensors["kv.weight"].float().unflatten(0, (2, *query.shape))
         self.probes = frozen(torch.einsum("hc,hcw->hw", query * query.shape[1] ** -0.5, keys))
         self.values = frozen(values)

@@ -5,7 +5,9 @@ import json
 import os
 import shutil
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
 
 from protect.datasets.base import DatasetBase, Datum
@@ -48,7 +50,7 @@ class Tuning:
 
 
 def _work_folders() -> Path:
-    for folder in (cache_folder() / "fits", Path(".protect-fits").resolve()):
-        if os.access(next(above for above in (folder, *folder.parents) if above.exists()), os.W_OK):
-            return folder
-    raise PermissionError(f"Training needs a folder for its checkpoints, and {cache_folder()} cannot be written.")
+    folder = cache_folder() / "fits"
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder if os.access(folder, os.W_OK) else Path(mkdtemp(prefix="protect-fit-"))

@@ -79,7 +79,7 @@ def test_packed_weights_change_no_feature_gradient_or_fingerprint(tiny, monkeypa
         text = backbone.text([backbone.tokenizer.sentence("X X {}.", name, 2) for name in NAMES], TextPrompt(context))
         scores = backbone.image(images) @ text.T
         results.append((scores, torch.autograd.grad(scores.mean(), context)))
-        fingerprints.append(backbone.image_fingerprint)
+        fingerprints.append(backbone.cache("test").path)
         assert backbone.image.blocks[0].qkv.weight.is_mkldnn == is_packed
     torch.testing.assert_close(*results)
     assert len(set(fingerprints)) == 1
