@@ -2,22 +2,25 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
+from protect.classifier.tables import Cell, table_of
 from protect.datasets.own import walk_images
 from protect.encoders.image_files import Picture, read_bytes
 from protect.encoders.pictures import Preprocessing
 
+FORMS = "An image is a path, bytes, an open file, a PIL image, a tensor or an array"
+
 
 def pictures_in(images: Any, preprocessing: Preprocessing) -> Iterator[Picture]:
-    """Files, folders, bytes, PIL images, tensors and arrays, alone or in any iterable, as single pictures.
+    """Files, folders, bytes, PIL images, tensors and arrays, alone, in any iterable or in a table, as single pictures.
 
     An empty folder is named, and is an error only if there is nothing else.
     """
@@ -40,23 +43,47 @@ def _walk(images: Any, preprocessing: Preprocessing, empty: list[str]) -> Iterat
             empty.append(path)
         else:
             yield from chain([first], found)
-    elif isinstance(images, Image.Image | bytes):
-        yield images
-    elif hasattr(images, "read"):
-        yield read_bytes(images)  # now, since its owner may close it once the next is asked for
-    elif isinstance(images, Tensor | np.ndarray) and images.ndim in (2, 3):
-        yield _from_array(images, preprocessing)
-    elif isinstance(images, Iterable):
+    elif table_of(images):
+        yield from _walk(samples_in(images), preprocessing, empty)
+    elif (picture := _held_picture(images, preprocessing)) is not None:
+        yield picture
+    elif isinstance(images, Iterable) and not isinstance(images, Mapping):
         for item in images:
             yield from _walk(item, preprocessing, empty)
     else:
-        raise TypeError(
-            f"An image is a path, bytes, an open file, a PIL image, a tensor or an array, not {type(images).__name__}."
-        )
+        raise TypeError(f"{FORMS}, not {type(images).__name__}.")
 
 
-def _from_array(array: Tensor | np.ndarray, preprocessing: Preprocessing) -> Image.Image:
-    """Bytes, floats from 0 to 1, or floats already normalised for the backbone."""
+def samples_in(images: Any) -> list[Any]:
+    """An image for each row of a table, a column or a sequence."""
+    if table := table_of(images):
+        return list(table.images(table.image_column()))
+    is_column = isinstance(images, np.ndarray) and images.shape[1:] == (1,)
+    return list(images[:, 0] if is_column else images)
+
+
+def one_picture(image: Any, place: str) -> Picture:
+    """An image in memory. `place` names it in errors."""
+    try:
+        picture = _held_picture(image, None)
+    except ValueError as error:
+        raise ValueError(f"{place}: {error}") from error
+    if picture is None:
+        raise TypeError(f"{place}: {FORMS}, not {type(image).__name__}.")
+    return cast(Picture, Cell(f"<{place}>", lambda: picture)) if isinstance(picture, bytes) else picture
+
+
+def _held_picture(image: Any, preprocessing: Preprocessing | None) -> Picture | None:
+    if isinstance(image, Image.Image | bytes | Cell):
+        return cast(Picture, image)
+    if hasattr(image, "read"):
+        return read_bytes(image)  # now, since its owner may close it once the next is asked for
+    has_pixels = isinstance(image, Tensor) or (isinstance(image, np.ndarray) and image.dtype.kind in "biuf")
+    return _from_array(image, preprocessing) if has_pixels and image.ndim in (2, 3) else None
+
+
+def _from_array(array: Tensor | np.ndarray, preprocessing: Preprocessing | None) -> Image.Image:
+    """Bytes, floats from 0 to 1, or floats already normalised by `preprocessing`."""
     pixels = array.detach().cpu() if isinstance(array, Tensor) else torch.from_numpy(array.copy())
     pixels = pixels[..., None] if pixels.dim() == 2 else pixels
     if pixels.dim() == 3 and len(pixels) in (1, 3, 4) and pixels.shape[-1] > 4:
@@ -65,9 +92,10 @@ def _from_array(array: Tensor | np.ndarray, preprocessing: Preprocessing) -> Ima
         raise ValueError(f"An image is [channel, height, width] or [height, width, channel], not {list(array.shape)}.")
     if pixels.is_floating_point():
         pixels = pixels.float()
-        if (pixels.min() < 0 or pixels.max() > 1) and pixels.shape == (*preprocessing.size, 3):
+        if preprocessing and (pixels.min() < 0 or pixels.max() > 1) and pixels.shape == (*preprocessing.size, 3):
             pixels = pixels * torch.tensor(preprocessing.std) + torch.tensor(preprocessing.mean)
         pixels = (pixels * 255).round()
     if not ((pixels >= 0) & (pixels <= 255)).all():
-        raise ValueError("An image holds bytes, floats from 0 to 1, or floats preprocessed for this backbone.")
+        normalised = ", or floats preprocessed for this backbone" if preprocessing else ""
+        raise ValueError(f"An image holds bytes, floats from 0 to 1{normalised}.")
     return Image.fromarray(pixels.to(torch.uint8).squeeze(-1).numpy())

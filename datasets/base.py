@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -22,6 +22,11 @@ class Datum:
     classname: str = ""
     node: int | None = None  # for an image labelled only with an inner node
     group: str = ""  # shared by the photos of one burst or visit
+    held: Any = field(default=None, compare=False)  # a picture in memory, which `impath` then only names
+
+    @property
+    def picture(self) -> Any:
+        return self.impath if self.held is None else self.held
 
 
 class Labelled(NamedTuple):
@@ -31,6 +36,7 @@ class Labelled(NamedTuple):
     names: tuple[str, ...]  # its folders, or the parts of its label
     place: str  # for error messages
     group: str = ""
+    held: Any = None  # a picture in memory, which `path` then only names
 
 
 class DatasetBase:

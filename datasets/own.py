@@ -14,7 +14,7 @@ from protect.hierarchy.files.sources import names_of
 from protect.hierarchy.reading import Reading
 from protect.hierarchy.tree import PATH_SEPARATOR, ROOT, Tree, name_key
 
-__all__ = ["Labelled", "place_in_tree", "read_labelled", "tree_of_labels", "understood", "walk_images"]
+__all__ = ["Labelled", "place_in_tree", "read_labelled", "tree_of_labels", "understood", "walk_images", "with_names"]
 
 
 def read_labelled(source: str | os.PathLike[str], reading: Reading | None = None) -> list[Labelled]:
@@ -23,7 +23,11 @@ def read_labelled(source: str | os.PathLike[str], reading: Reading | None = None
         raise FileNotFoundError(f"There is no folder or list of images at {path}.")
     if path.is_file() and is_image(path.name):
         raise ValueError(f"{path} is one image. Give a folder of class folders, or a list of path and label.")
-    images = read_folders(path) if path.is_dir() else read_list(path, reading)
+    return with_names(read_folders(path) if path.is_dir() else read_list(path, reading), reading)
+
+
+def with_names(images: list[Labelled], reading: Reading) -> list[Labelled]:
+    """With names for the ids, where `reading` has a file of them."""
     if not reading.names:
         return images
     labels = dict.fromkeys(image.names for image in images)
@@ -89,11 +93,14 @@ def place_in_tree(labelled: Sequence[Labelled], tree: Tree, reading: Reading | N
             raise ValueError(f"{image.place}: {error}{advice}") from error
 
     label_of = {leaf: label for label, leaf in enumerate(tree.leaf_nodes)}
-    placed = [(node, image.path, image.group) for image in labelled if (node := nodes[image.names]) is not None]
-    return [
-        Datum(path, label_of.get(node, INNER_LABEL), 0, tree.names[node], None if node in label_of else node, group)
-        for node, path, group in sorted(placed)
-    ]
+    placed = [(node, image) for image in labelled if (node := nodes[image.names]) is not None]
+    placed.sort(key=lambda pair: (pair[0], pair[1].path, pair[1].group))
+
+    def datum(node: int, image: Labelled) -> Datum:
+        label, inner = (label_of[node], None) if node in label_of else (INNER_LABEL, node)
+        return Datum(image.path, label, 0, tree.names[node], inner, image.group, image.held)
+
+    return [datum(*pair) for pair in placed]
 
 
 def _node_of(names: tuple[str, ...], tree: Tree) -> int:

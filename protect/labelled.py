@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from protect.classifier.base import Classifier
+from protect.classifier.in_memory import read_in_memory
 from protect.classifier.photos import LabelledBatch, Photos
 from protect.classifier.tower import Tower
 from protect.console import say
 from protect.datasets.base import Datum, Labelled
-from protect.datasets.own import read_labelled, tree_of_labels
+from protect.datasets.own import read_labelled, tree_of_labels, with_names
 from protect.encoders.pipeline import naming_all_unreadable, with_progress
 from protect.hierarchy.files import read_tree
 from protect.hierarchy.reading import Reading
@@ -22,7 +23,10 @@ WORDNET = "wordnet"
 
 
 def labelled_from(images: Any, reading: Reading | None) -> list[Labelled]:
-    return read_labelled(images, reading)
+    if isinstance(images, str | os.PathLike):
+        return read_labelled(images, reading)
+    reading = reading or Reading()
+    return with_names(read_in_memory(images, reading), reading)
 
 
 def taxonomy_of(labelled: Sequence[Labelled], source: PathLike | Tree | None, reading: Reading | None) -> Tree:
@@ -58,9 +62,9 @@ def labelled_batches(
     encoder: Tower | Classifier, items: Sequence[Datum], batch_size: int, reading: Reading | None
 ) -> Iterator[LabelledBatch]:
     """An unreadable image is an error, unless `reading` says to pass over it."""
-    paths, remaining, any_read = [item.impath for item in items], iter(items), False
-    with naming_all_unreadable(paths):
-        for batch in with_progress(encoder.batches(paths, batch_size), len(paths)):
+    pictures, remaining, any_read = [item.picture for item in items], iter(items), False
+    with naming_all_unreadable(pictures):
+        for batch in with_progress(encoder.batches(pictures, batch_size), len(pictures)):
             rows = batch.rows if reading and reading.skip_unreadable else batch.whole()
             pairs = list(zip(batch.entries, remaining, strict=False))
             for entry in batch.entries:
