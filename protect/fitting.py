@@ -61,7 +61,7 @@ def fit(
     reading: Reading | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Model:
-    """Train on class folders or a list of path and label. With a tree and no images, the model is zero-shot.
+    """Train on class folders, a list, a table or pairs of image and label. With only a tree, the model is zero-shot.
 
     `tree` is a tree file or "wordnet"; without it the folders are the tree. `settings` are config keys.
     An interrupted call resumes when it is repeated.
@@ -175,6 +175,8 @@ class _Job:
 
     def _tune(self, train: Sequence[Datum], spare: Sequence[Datum], calibrate: bool) -> Model:
         """Some shots are kept out of the training, unless there are spare photos enough to calibrate on."""
+        if any(item.held is not None for item in (*train, *spare)):
+            raise ValueError(f"{self.trainer} reads its images from files. Give their paths, or use the fast preset.")
         method = self._untrained_method()  # which refuses a backbone that does not suit it, at once
         frozen = self._encode(self.tower, train, spare)
         collection = Collection(frozen, self.tree, self.tower.layout)
