@@ -29,6 +29,13 @@ def heights(tree: Tree) -> Tensor:
     return torch.tensor(steps)
 
 
+def wilson_interval(right: int, count: int) -> list[float]:
+    """The percentages between which the true share lies, 19 times in 20."""
+    z = 1.96
+    centre, margin = right + z**2 / 2, z * (right * (count - right) / count + z**2 / 4) ** 0.5
+    return [100 * min(max((centre + side * margin) / (count + z**2), 0), 1) for side in (-1, 1)]
+
+
 class Mistakes:
     """All by tree, from each image's leaf and best leaf."""
 
@@ -47,6 +54,13 @@ class Mistakes:
         """Each node's images, and the percentage of them whose best leaf is beneath it too."""
         images, right = self._beneath(self.target).tolist(), self._beneath(self.meeting).tolist()
         return images, [100 * hits / count if count else None for hits, count in zip(right, images, strict=True)]
+
+    def by_leaf(self) -> list[tuple[int, int, int, int, tuple[int, int] | None]]:
+        """Each leaf, its images, its answers, the right ones, and the leaf that it is most taken for and how often."""
+        targets, answers = self.target.tolist(), self.predicted.tolist()
+        images, given, pairs = Counter(targets), Counter(answers), Counter(zip(targets, answers, strict=True))
+        rivals = {leaf: (other, count) for (leaf, other), count in reversed(pairs.most_common()) if other != leaf}
+        return [(leaf, images[leaf], given[leaf], pairs[leaf, leaf], rivals.get(leaf)) for leaf in self.tree.leaf_nodes]
 
     def by_depth(self) -> list[float]:
         agreed, is_right = self.tree.depth[self.meeting], self.target == self.predicted

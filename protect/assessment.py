@@ -1,5 +1,6 @@
 """Everything that `protect evaluate` measures, in one pass over the images."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,11 +11,12 @@ from torch import Tensor
 from protect.classifier.base import Classifier
 from protect.classifier.calibration import Calibration
 from protect.classifier.names import NameReader
+from protect.classifier.photos import Photos
 from protect.classifier.preset import HeadClassifier, Recipe
 from protect.classifier.saved_model import SavedModel
 from protect.classifier.tower import Tower
 from protect.datasets.base import INNER_LABEL, Datum
-from protect.hierarchy.analysis import CURVE_THRESHOLDS, Mistakes, hedged, right_by_depth
+from protect.hierarchy.analysis import CURVE_THRESHOLDS, Mistakes, hedged, right_by_depth, wilson_interval
 from protect.hierarchy.cuts import evaluation_cuts
 from protect.hierarchy.metrics import Evaluation, Outcomes, judge, percent
 from protect.hierarchy.reading import Reading
@@ -28,7 +30,8 @@ ZERO_SHOT_SAMPLE = 250  # where the model changes the image tower, zero-shot nee
 class Assessment:
     metrics: dict[str, Any]
     settings: Mapping[str, Any]
-    paths: list[str]
+    items: list[Datum]  # those that were measured
+    photos: Photos | None  # the model's own
     mistakes: Mistakes
     zero_shot_mistakes: Mistakes | None
 
@@ -119,12 +122,30 @@ def assess(
     mistakes, untuned_mistakes = Mistakes(tree, outcomes), Mistakes(tree, untuned) if untuned else None
     metrics = Evaluation(tree, outcomes, untuned, stride, classifier.scores_any_name).metrics() | mistakes.summary()
     metrics |= _details(tally, mistakes, len(new)) | {"images_without_leaf": len(items) - len(scored)}
+    metrics["by_class"] = _by_class(mistakes, saved.photos, classifier.is_zero_shot)
     if right_in_training:
         accuracy = percent(torch.tensor(right_in_training))
         metrics["training_photos"] = {"images": len(right_in_training), "leaf_accuracy": accuracy}
     if untuned_mistakes:
         metrics["zero_shot"] |= untuned_mistakes.summary()
-    return Assessment(metrics, saved.settings, [item.impath for item in new], mistakes, untuned_mistakes)
+    return Assessment(metrics, saved.settings, new, saved.photos, mistakes, untuned_mistakes)
+
+
+def _by_class(mistakes: Mistakes, photos: Photos | None, is_zero_shot: bool) -> list[dict[str, Any]]:
+    """A figure is None where there is nothing to take it from, as for the training images of a forgetful model."""
+    tree, trained = mistakes.tree, Counter(photos.targets[photos.is_fitted_on].tolist() if photos else ())
+    return [
+        {
+            "path": tree.path(leaf),
+            "training_images": trained[leaf] if photos or is_zero_shot else None,
+            "images": images,
+            "accuracy": 100 * right / images if images else None,
+            "accuracy_interval": wilson_interval(right, images) if images else None,
+            "precision": 100 * right / answers if answers else None,
+            "taken_for": {"path": tree.path(rival[0]), "images": rival[1]} if rival else None,
+        }
+        for leaf, images, answers, right, rival in mistakes.by_leaf()
+    ]
 
 
 def _details(tally: _Tally, mistakes: Mistakes, images: int) -> dict[str, Any]:

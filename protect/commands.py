@@ -16,11 +16,12 @@ from protect.arguments.reading import reading_from
 from protect.classifier.prediction import Prediction
 from protect.classifier.saved_model import DESCRIPTION_FILE
 from protect.encoders.cache import cache_files, cache_folder
-from protect.findings import headline, warnings_of
+from protect.findings import advice_of, headline, warnings_of
 from protect.hierarchy.files.cells import escape
 from protect.hierarchy.tree import PATH_SEPARATOR, Tree, suggestion
 from protect.model import Model, check_destination
 from protect.opening import load
+from protect.sorting import check_apart, file_photo
 from protect.terminal import format_table
 from protect.trainers.plugins import load_plugins
 
@@ -31,7 +32,7 @@ def _settings(arguments: Namespace) -> dict[str, Any]:
     return {key: value for key, value in flags.items() if value} | dict(arguments.set)
 
 
-def _load(arguments: Namespace, only_to_predict: bool = False) -> Model:
+def load_model(arguments: Namespace, only_to_predict: bool = False) -> Model:
     tree, labels = arguments.tree, getattr(arguments, "labels", None)
     if labels and not tree and not (arguments.model / DESCRIPTION_FILE).exists():
         tree = Tree.flat(list(dict.fromkeys(labels)))  # an upstream checkpoint has no classes of its own
@@ -40,7 +41,7 @@ def _load(arguments: Namespace, only_to_predict: bool = False) -> Model:
     return load(arguments.model, tree, _settings(arguments), only_to_predict=only_to_predict, **options)
 
 
-def _save(model: Model, arguments: Namespace) -> None:
+def save_model(model: Model, arguments: Namespace) -> None:
     try:
         model.save(arguments.out, arguments.force)
     except OSError as error:  # it may have taken hours
@@ -56,7 +57,7 @@ def fit(arguments: Namespace) -> None:
     names = "shots", "preset", "seed", "class_prior", "calibrate", "device", "batch_size"
     options = {name: getattr(arguments, name) for name in names}
     options["reading"] = reading_from(arguments)
-    _save(fitting.fit(arguments.images, arguments.tree, settings=_settings(arguments), **options), arguments)
+    save_model(fitting.fit(arguments.images, arguments.tree, settings=_settings(arguments), **options), arguments)
 
 
 def _printer(output_format: str, is_ranked: bool) -> Callable[[Prediction], None]:
@@ -84,7 +85,11 @@ def _printer(output_format: str, is_ranked: bool) -> Callable[[Prediction], None
 
 
 def predict(arguments: Namespace) -> int:
-    model = _load(arguments, only_to_predict=True)
+    if arguments.sort_into:
+        check_apart(arguments.sort_into, arguments.images)
+    elif arguments.link:
+        raise ValueError("--link goes with --sort-into.")
+    model = load_model(arguments, only_to_predict=True)
     options = {name: getattr(arguments, name) for name in ("labels", "depth", "under", "accuracy", "top", "cache")}
     results = model.stream(arguments.images, **options)
     if outside := [label for label in arguments.labels or () if not model.tree.matches(label)]:
@@ -96,6 +101,8 @@ def predict(arguments: Namespace) -> int:
     for result in tqdm(results, "Predicting", leave=False, unit=" images", delay=2, disable=hides_bar):
         if isinstance(result, Prediction):
             show(result)
+            if arguments.sort_into:
+                file_photo(result, arguments.sort_into, arguments.link)
         else:
             tqdm.write(f"error: {result}", sys.stderr)
             unreadable += 1
@@ -104,10 +111,10 @@ def predict(arguments: Namespace) -> int:
 
 def evaluate(arguments: Namespace) -> None:
     if arguments.report:
-        from protect.report import check_report_path
+        from protect.pages import check_report_path
 
         check_report_path(arguments.report)
-    metrics = _load(arguments).evaluate(arguments.images, arguments.report, reading_from(arguments))
+    metrics = load_model(arguments).evaluate(arguments.images, arguments.report, reading_from(arguments))
     if arguments.json:
         print(json.dumps(metrics, indent=2, ensure_ascii=False))
         return
@@ -132,15 +139,16 @@ def evaluate(arguments: Namespace) -> None:
         (["--accuracy", "reached", "leaves", "mean depth"], promises),
         (["weakest nodes", "accuracy", "images"], nodes),
     ]
-    print(*(format_table(header, rows) for header, rows in tables if rows), *warnings_of(metrics), sep="\n\n")
+    findings = [*warnings_of(metrics), *advice_of(metrics)]
+    print(*(format_table(header, rows) for header, rows in tables if rows), *findings, sep="\n\n")
 
 
 def calibrate(arguments: Namespace) -> None:
     check_destination(arguments.out, arguments.force)
-    model = _load(arguments)
+    model = load_model(arguments)
     model.calibrate(arguments.images, reading_from(arguments))
     print(model.describe_calibration(), file=sys.stderr)
-    _save(model, arguments)
+    save_model(model, arguments)
 
 
 def cache(arguments: Namespace) -> None:
