@@ -5,12 +5,13 @@ import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from enum import IntEnum
+from itertools import compress
 
 import torch
 from torch import Tensor
 
 from protect.datasets.base import Datum
-from protect.hierarchy.tree import Tree
+from protect.hierarchy.tree import ROOT, Tree
 
 LabelledBatch = tuple[list[Datum], list[bytes], Tensor]  # images, the hashes of their content, and their features
 
@@ -78,8 +79,34 @@ class Photos:
             torch.empty_like(index).scatter_reduce(0, kind, index, "amin", include_self=False)[kind] == index
         )
 
+    def moved(self, destinations: Mapping[int, int]) -> "Photos":
+        """On another tree, without those whose node has no place there."""
+        targets = torch.tensor([destinations.get(node, ROOT) for node in self.targets.tolist()])
+        return replace(self, targets=targets).where(targets != ROOT)
+
+    def joined_by(self, given: "Photos") -> "tuple[Photos, int]":
+        """With `given` last, in the place of any with their content; and how many of those had another label."""
+        given_labels = set(zip(given.hashes, given.targets.tolist(), strict=True))
+        given_hashes = set(given.hashes)
+        is_kept = torch.tensor([key not in given_hashes for key in self.hashes])
+        replaced = self.where(~is_kept)
+        corrected = {key for key, _ in set(zip(replaced.hashes, replaced.targets.tolist(), strict=True)) - given_labels}
+
+        # A tower that was tuned on a photo has still seen it, and the photo is still of its group.
+        row_of = {key: row for row, key in enumerate(replaced.hashes)}
+        roles, groups = given.roles.clone(), given.groups.clone()
+        for row, key in enumerate(given.hashes):
+            if (earlier := row_of.get(key)) is not None:
+                roles[row] = Role.SEEN if replaced.roles[earlier] == Role.SEEN else roles[row]
+                groups[row] = groups[row] or replaced.groups[earlier]
+        return self.where(is_kept) + replace(given, roles=roles, groups=groups), len(corrected)
+
+    @property
+    def hashes(self) -> list[bytes]:
+        return [key.tobytes() for key in self.keys.numpy()]
+
     def training_keys(self) -> set[bytes]:
-        return {key.tobytes() for key in self.keys[self.is_fitted_on].numpy()}
+        return set(compress(self.hashes, self.is_fitted_on.tolist()))
 
     @property
     def is_fitted_on(self) -> Tensor:

@@ -29,12 +29,13 @@ class Changes:
 
     def describe(self) -> str:
         old, new = self.old, self.new
-        kept = [(leaf, self.destinations[leaf]) for leaf in old.leaf_nodes if leaf in self.destinations]
+        kept = {self.destinations[leaf] for leaf in old.leaf_nodes if leaf in self.destinations}
+        pairs = [(a, b) for a, b in sorted(self.destinations.items()) if a != ROOT]
         lists = {
-            "renamed": [f"{old.names[a]} to {new.names[b]}" for a, b in kept if old.names[a] != new.names[b]],
-            "moved": [new.names[b] for a, b in kept if old.path(a)[:-1] != new.path(b)[:-1]],
+            "renamed": [f"{old.names[a]} to {new.names[b]}" for a, b in pairs if old.names[a] != new.names[b]],
+            "moved": [new.names[b] for a, b in pairs if self.destinations.get(old.parents[a]) != new.parents[b]],
             "dropped": [old.names[leaf] for leaf in self.dropped],
-            "added": [new.names[leaf] for leaf in self.added],
+            "added": [new.full_name(leaf) for leaf in self.added],
         }
         parts = [
             f"{verb} {len(names):,} ({', '.join(names[:5])}{', …' * (len(names) > 5)})"
@@ -69,10 +70,18 @@ def compare_trees(
 
     # Leaves choose first, and surer signs before weaker ones.
     nodes = [*old.leaf_nodes, *(node for node in range(1, len(old)) if old.children_of[node])]
-    taken = set(destinations.values())
+    claimed, taken = set(destinations.values()), set[int]()
+
+    def is_free(other: int, node: int, is_by_path: bool) -> bool:
+        """A class that another is renamed to stays, so that the two are merged."""
+        is_itself = is_by_path or old.ending_in([new.names[other]]) == [node]
+        return other not in taken and (other not in claimed or is_itself)
+
     for candidates in (by_path, by_name, lambda node: by_text[name_key(old.texts[node])]):
         for node in nodes:
-            free = [] if node in destinations or node in dropped else [n for n in candidates(node) if n not in taken]
+            if node in destinations or node in dropped:
+                continue
+            free = [other for other in candidates(node) if is_free(other, node, candidates is by_path)]
             if len(free) > 1 and node in trained:
                 options = " or ".join(repr(new.full_name(other)) for other in free[:3])
                 raise ValueError(f"{old.full_name(node)!r} could now be {options}. Say which with --rename OLD NEW.")

@@ -11,20 +11,27 @@ if (_checkout / "setup.cfg").is_file() and not (_checkout / "protect/hierarchy")
 
 if TYPE_CHECKING:
     from protect.classifier.prediction import Prediction
+    from protect.estimator import ImageClassifier as ImageClassifier
     from protect.fitting import fit
     from protect.hierarchy.files import read_tree
     from protect.hierarchy.reading import Reading
+    from protect.inspecting import inspect
     from protect.model import Model
     from protect.opening import load
+    from protect.sorting import sort_into
 
-__all__ = ["Model", "Prediction", "Reading", "fit", "load", "read_tree"]
+# Without ImageClassifier, which needs scikit-learn.
+__all__ = ["Model", "Prediction", "Reading", "fit", "inspect", "load", "read_tree", "sort_into"]
 _HOMES = {
+    "ImageClassifier": "estimator",
     "Model": "model",
     "Prediction": "classifier.prediction",
     "Reading": "hierarchy.reading",
     "fit": "fitting",
+    "inspect": "inspecting",
     "load": "opening",
     "read_tree": "hierarchy.files",
+    "sort_into": "sorting",
 }
 
 

@@ -1,14 +1,18 @@
 """A trained classifier over a tree: save it, predict with it, measure it, change it."""
 
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from collections.abc import Collection as Names
-from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+import torch.nn.functional as F
+from torch import Tensor
 
 from protect.assessment import Assessment, assess
 from protect.classifier import prediction
@@ -20,17 +24,21 @@ from protect.classifier.outlook import Outlook
 from protect.classifier.photos import Photos, Role
 from protect.classifier.prediction import Prediction, Question
 from protect.classifier.saved_model import DESCRIPTION_FILE, SavedModel, is_leftover
+from protect.classifier.suggestion import CANDIDATES, Suggestion, suggest
 from protect.console import say, speaking_aside
 from protect.datasets.base import INNER_LABEL, Datum
 from protect.datasets.own import place_in_tree
 from protect.encoders.image_files import UnreadableImageError
+from protect.encoders.pipeline import Batch, with_progress
 from protect.guest import each_on_our_terms, on_our_terms
-from protect.hierarchy.changes import compare_trees
-from protect.hierarchy.decoding import Decoder, cut_at_depth
+from protect.hierarchy.changes import Changes, compare_trees
+from protect.hierarchy.decoding import Decoder, cut_at_depth, node_probabilities
 from protect.hierarchy.reading import Reading
 from protect.hierarchy.tree import Tree
-from protect.labelled import BATCH_SIZE, PathLike, encode_photos, labelled_from
+from protect.labelled import BATCH_SIZE, PathLike, encode_photos, labelled_from, taxonomy_of
+from protect.suggesting import not_yet_labelled
 from protect.trainers.records import recorded_settings
+from protect.updating import check_can_learn, describe_gain, edited
 
 
 class Model:
@@ -43,6 +51,11 @@ class Model:
     @property
     def tree(self) -> Tree:
         return self.classifier.tree
+
+    @property
+    def classes(self) -> list[str]:
+        """The leaves' names."""
+        return [self.tree.names[leaf] for leaf in self.tree.leaf_nodes]
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -125,9 +138,7 @@ class Model:
         if top < 1 or (depth is not None and depth < 1):
             raise ValueError("top and depth count from 1.")
         question = self._question(labels, depth, under, accuracy)
-        pictures = pictures_in(images, self.classifier.backbones[0].preprocessing)
-        batches = self.classifier.batches(pictures, self.batch_size, cache)
-        return chain.from_iterable(each_on_our_terms(prediction.answer(batches, question, top)))
+        return chain.from_iterable(each_on_our_terms(prediction.answer(self._batches(images, cache), question, top)))
 
     def _question(
         self, labels: Sequence[str] | None, depth: int | None, under: str | None, accuracy: float | None
@@ -155,6 +166,50 @@ class Model:
         calibration = self.calibration or Calibration()
         threshold = None if accuracy is None else calibration.threshold(accuracy)
         return prediction.by_tree(self.classifier, calibration, Decoder(tree, options, threshold, unlisted_weight))
+
+    def _batches(self, images: Any, cache: bool) -> Iterator[Batch]:
+        pictures = pictures_in(images, self.classifier.backbones[0].preprocessing)
+        return self.classifier.batches(pictures, self.batch_size, cache)
+
+    def _array(self, images: Any, cache: bool, of: Callable[[Tensor], Tensor], width: int) -> np.ndarray:
+        parts = [of(batch.whole()).detach() for batch in self._batches(images, cache)]
+        return torch.cat(parts or [torch.empty(0, width)]).numpy()
+
+    @on_our_terms()
+    def embed(self, images: Any, *, cache: bool = False) -> np.ndarray:
+        """[image, dim]: unit embeddings from the first image tower, as this model has tuned it."""
+        dim = self.classifier.backbones[0].dim
+        return self._array(images, cache, lambda features: F.normalize(features[:, :dim], dim=-1), dim)
+
+    @on_our_terms()
+    def predict_proba(self, images: Any, *, known: bool = False, cache: bool = False) -> np.ndarray:
+        """[image, leaf], in the order of `classes`. What a row lacks of 1 is the chance that it is none of them.
+
+        Images that are `known` to be of one of the classes get rows that sum to 1.
+        """
+        tree, calibration = self.tree, self.calibration or Calibration()
+
+        def probabilities(features: Tensor) -> Tensor:
+            logits, evidence, _ = self.classifier.score(features)
+            logits = logits / calibration.temperature
+            if known:
+                return logits.double().softmax(-1)
+            return node_probabilities(tree, logits, calibration.doubt(evidence))[:, tree.leaves]
+
+        return self._array(images, cache, probabilities, len(tree.leaves))
+
+    @on_our_terms()
+    @speaking_aside()
+    def suggest(self, images: Any, count: int = 50) -> list[Suggestion]:
+        """The unlabelled images that are most worth labelling next. Those that the model has are left out."""
+        if not 1 <= count <= CANDIDATES:
+            raise ValueError(f"The count is from 1 to {CANDIDATES:,}. For more, update the model and ask again.")
+        batches = with_progress(self._batches(images, cache=True), 0)
+        unlabelled = not_yet_labelled(batches, self.photos.hashes if self.photos else ())
+        suggestions = suggest(self.classifier, self.calibration or Calibration(), self.photos, unlabelled, count)
+        if not suggestions:
+            raise ValueError("None of these images is both readable and new to the model.")
+        return suggestions
 
     # Labelled images.
 
@@ -203,16 +258,58 @@ class Model:
     @speaking_aside()
     def on_tree(self, tree: Tree, rename: Mapping[str, str] | None = None, drop: Names[str] = ()) -> "Model":
         """This model on another tree. A leaf that is still there keeps its photos, wherever it moved."""
-        photos, old = self.photos, self.tree
-        trained = old.leaf_nodes if not photos else photos.targets[photos.is_fitted_on].unique().tolist()
-        changes = compare_trees(old, tree, rename or {}, drop, [] if self.classifier.is_zero_shot else trained)
-        if photos:
-            destinations = torch.tensor([changes.destinations.get(node, -1) for node in range(len(old))])
-            photos = replace(photos, targets=destinations[photos.targets])
-            photos = photos.where(photos.targets > 0) or None
-        model = self.after(*self.classifier.refitted(tree, changes.origins, photos), photos)
-        lost = " Its calibration cannot be rebuilt: run `protect calibrate`." if self.calibration else ""
-        say(f"{changes.describe()}.{'' if model.calibration else lost}")
+        return self._changed(self._compared(tree, rename or {}, drop), None)
+
+    @on_our_terms()
+    @speaking_aside()
+    def update(
+        self,
+        images: Any = None,
+        tree: PathLike | Tree | None = None,
+        *,
+        rename: Mapping[str, str] | None = None,
+        drop: Names[str] = (),
+        reading: Reading | None = None,
+    ) -> "Model":
+        """A new model with more photos or other classes. It needs none of the earlier photos.
+
+        Without `tree`, the model's own is edited, and gains the classes that only `images` have.
+        A photo that it knows takes the label that it is given now.
+        """
+        if images is None and tree is None and not rename and not drop:
+            raise ValueError("There is nothing to update: give images, --tree, --rename or --drop.")
+        if images is not None:
+            check_can_learn(self.classifier, self.photos, self.settings["TRAINER.NAME"])
+        labelled = [] if images is None else labelled_from(images, reading)
+        drop = [drop] if isinstance(drop, str) else drop
+        if tree is None:
+            is_typed = not (isinstance(images, str | os.PathLike) and os.path.isdir(images))
+            changes = edited(self.tree, rename or {}, drop, labelled, is_typed)
+            taxonomy_of((), changes.new, None)  # which refuses classes that cannot be told apart
+        else:
+            changes = self._compared(taxonomy_of(labelled, tree, reading), rename or {}, drop)
+        items = place_in_tree(labelled, changes.new, reading)
+        given = encode_photos(self.classifier, items, changes.new, self.batch_size, reading) if items else None
+        return self._changed(changes, given and given.without_copies(), is_update=True)
+
+    def _compared(self, tree: Tree, rename: Mapping[str, str], drop: Names[str]) -> Changes:
+        photos = self.photos
+        trained = self.tree.leaf_nodes if not photos else photos.targets[photos.is_fitted_on].unique().tolist()
+        return compare_trees(self.tree, tree, rename, drop, [] if self.classifier.is_zero_shot else trained)
+
+    def _changed(self, changes: Changes, given: Photos | None, is_update: bool = False) -> "Model":
+        photos, told = self.photos and self.photos.moved(changes.destinations), [changes.describe()]
+        if given:
+            known = set(photos.hashes if photos else ())
+            photos, corrected = photos.joined_by(given) if photos else (given, 0)
+            told.append(f"Added {len(set(given.hashes) - known):,} photos, and corrected the labels of {corrected:,}")
+        classifier, held_out = self.classifier.refitted(changes.new, changes.origins, photos or None)
+        model = self.after(classifier, held_out, photos or None)
+        if self.calibration and not model.calibration:
+            told.append("Its calibration cannot be rebuilt: run `protect calibrate`")
+        say(". ".join(told) + ".")
+        if is_update and photos and held_out:
+            say(describe_gain(model.tree, self.outlook, held_out, len(photos) - len(given or ())))
         return model
 
 

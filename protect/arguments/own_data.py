@@ -14,9 +14,13 @@ def _add_settings(parser: ArgumentParser, skipping: bool = True) -> None:
     parser.add_argument("--trainer", metavar="NAME")
     parser.add_argument("--backbone", metavar="NAME")
     parser.add_argument("--set", nargs=2, action="append", default=[], metavar=("KEY", "VALUE"), help="a config key")
+    add_plugin(parser)
+    _add_encoding(parser, skipping)
+
+
+def _add_encoding(parser: ArgumentParser, skipping: bool = True) -> None:
     parser.add_argument("--device", default="auto", metavar="NAME", help="auto, cpu, cuda, cuda:N or mps")
     parser.add_argument("--batch-size", type=positive, default=32, metavar="N", help="images to encode at a time")
-    add_plugin(parser)
     add_reading_options(parser, skipping)
 
 
@@ -29,7 +33,7 @@ def _add_model(parser: ArgumentParser, skipping: bool = True) -> None:
         action="append",
         default=[],
         metavar=("OLD", "NEW"),
-        help="a class that has another name there",
+        help="a class that has a new name",
     )
     parser.add_argument("--drop", action="append", default=[], metavar="NAME", help="a class whose photos to forget")
     _add_settings(parser, skipping)
@@ -65,6 +69,10 @@ def add_commands(add: Any) -> None:
     predict.add_argument("--accuracy", type=float, help="answer as finely as this accuracy allows, such as 0.95")
     predict.add_argument("--top", type=positive, default=1, metavar="K", help="list K labels an image")
     predict.add_argument("--cache", action="store_true", help="keep the features, for asking about these images again")
+    predict.add_argument(
+        "--sort-into", type=Path, metavar="FOLDER", help="also copy each image into its answer's folder"
+    )
+    predict.add_argument("--link", action="store_true", help="sort symbolic links instead of copies")
     predict.add_argument("--format", choices=("table", "csv", "jsonl"), default="table")
 
     evaluate = add("evaluate", "commands:evaluate", "measure a model on labelled images")
@@ -81,5 +89,31 @@ def add_commands(add: Any) -> None:
     calibrate.add_argument("--out", required=True, type=Path, metavar="MODEL", help="the folder to save the model in")
     add_force(calibrate)
 
+    _add_living_commands(add)
+
     cache = add("cache", "commands:cache", "list or clear the cached image features")
     cache.add_argument("action", choices=("list", "clear"))
+
+
+def _add_living_commands(add: Any) -> None:
+    inspect = add("inspect", "living_commands:inspect", "find misfiled photos, copies, outliers and thin classes")
+    inspect.add_argument("images", help=IMAGES_HELP)
+    inspect.add_argument("--against", metavar="OTHER", help="a folder or list, such as a test set, to compare with")
+    inspect.add_argument("--tree", metavar="FILE|wordnet", help="the taxonomy, if the folders are not it")
+    inspect.add_argument("--json", action="store_true", help="print every finding as JSON")
+    inspect.add_argument("--report", type=Path, metavar="FILE.html", help="also write a page that shows the photos")
+    inspect.add_argument("--backbone", metavar="NAME")
+    _add_encoding(inspect)
+
+    suggest = add("suggest", "living_commands:suggest", "list the photos that are most worth labelling next")
+    _add_model(suggest, skipping=False)
+    suggest.add_argument("images", nargs="+", help="unlabelled image files, or folders to search")
+    suggest.add_argument("--count", type=positive, default=50, metavar="N", help="how many to list (default: 50)")
+    suggest.add_argument("--out", type=Path, metavar="FILE", help="a .csv, .tsv or .xlsx file, instead of printing CSV")
+    add_force(suggest)
+
+    update = add("update", "living_commands:update", "add photos, and add, rename, move or drop classes")
+    _add_model(update)
+    update.add_argument("images", nargs="?", help=f"new or corrected photos: {IMAGES_HELP}")
+    update.add_argument("--out", required=True, type=Path, metavar="MODEL", help="the folder to save the model in")
+    add_force(update)
