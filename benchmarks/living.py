@@ -46,7 +46,7 @@ def inspect(data: Encoded, seed: int) -> Figures:
     from cleanlab.rank import get_label_quality_scores
 
     classes, generator = len(data.tree.leaves), torch.Generator().manual_seed(seed)
-    photos, _ = data.draw([16] * classes, seed)
+    photos = data.encode(pick_shots(collection(data.name).pool, 16, random.Random(seed)))
     is_swapped = torch.randperm(len(photos), generator=generator) < round(SWAPPED * len(photos))
     labels = (
         data.labels(photos) + is_swapped * torch.randint(1, classes, [len(photos)], generator=generator)

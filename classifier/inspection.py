@@ -19,7 +19,7 @@ from protect.hierarchy.tree import Tree
 
 SAME_PHOTO = 0.98  # a cosine that a photo keeps when it is saved again
 DOUBTED = 0.1  # of its label's probability over the best one's, below which a photo does not judge the others
-MISFILED = 0.02  # its label's probability
+MISFILED, MISFILED_CHANCES = 0.02, 0.3  # its label's probability is below the one, and the other times chance
 WRONG_SHARE = 0.05  # of the labels, as the temperature assumes
 FEWEST_PHOTOS, THIN_SHARE = 4, 0.25  # the share is of the median class's photos
 CONFUSED_SHARE, FEWEST_CONFUSED = 0.25, 3  # of two classes' photos, that are taken for each other
@@ -132,8 +132,9 @@ class Inspector:
         own, (surest, best) = own_probabilities(held_out, probabilities), probabilities.max(-1)
         is_outlier = torch.zeros_like(is_trusted)
         if familiarity := Familiarity.fit(held_out.scores.rows(is_trusted)):
-            is_outlier = (familiarity.doubt(held_out.scores.evidence).unrelated > 0.5) & (own < 0.5)
-        is_misfiled = (own < MISFILED) & (own < DOUBTED * surest) & ~is_outlier
+            doubt = familiarity.doubt(held_out.scores.evidence)
+            is_outlier = (doubt.unrelated > 0.5) | ((doubt.novel > 0.5) & (own < DOUBTED))
+        is_misfiled = (own < min(MISFILED, MISFILED_CHANCES / len(self.tree.leaves))) & ~is_outlier
         labels, answers, order = held_out.labels.tolist(), best.tolist(), own.argsort(stable=True)
         confused = _confused_pairs(labels, answers)
         # Between two classes that it cannot tell apart, the model's opinion is worth nothing.

@@ -19,7 +19,7 @@ class TreeEditor:
 
         self._paths: dict[int, list[str]] = {ROOT: []}
         for node in range(1, len(old)):
-            names = renamed.get(node, [old.names[node]])
+            names = _from_the_top(renamed.get(node, [old.names[node]]), old, renamed)
             above = self._paths.get(old.parents[node]) if len(names) == 1 else []
             if node not in dropped and above is not None:
                 self._paths[node] = [*above, *names]
@@ -56,6 +56,14 @@ class TreeEditor:
         if len(new) <= len(self._builder.names):
             raise ValueError("The only node at the top of a tree cannot be called 'root'.")
         return Changes(self._old, new, self._destinations)
+
+
+def _from_the_top(names: list[str], old: Tree, renamed: Mapping[int, list[str]]) -> list[str]:
+    """A path may begin at any node, under the name that it had."""
+    if len(names) == 1 or not (found := old.ending_in(names[:1])):
+        return names
+    first = next((node for node in found if old.parents[node] == ROOT), None) or old.find(names[0], prefer_leaf=False)
+    return [*(renamed.get(node, [old.names[node]])[-1] for node in old.lineage(first)), *names[1:]]
 
 
 def _key(path: Sequence[str]) -> tuple[str, ...]:

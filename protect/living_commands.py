@@ -13,7 +13,7 @@ from protect.model import check_destination
 from protect.problems import sections_of
 from protect.suggesting import list_rows
 
-MOST_PRINTED, MOST_IN_A_GROUP = 10, 2
+MOST_PRINTED, EXAMPLES, MOST_IN_A_GROUP = 10, 2, 2
 
 
 def inspect(arguments: Namespace) -> None:
@@ -25,13 +25,13 @@ def inspect(arguments: Namespace) -> None:
         print(json.dumps(asdict(inspection), indent=2, ensure_ascii=False))
         return
     blocks = []
-    for title, advice, problems in sections_of(inspection):
-        lines = [f"{title}: {len(problems):,}. {advice}"]
-        for images, text in problems[:MOST_PRINTED]:
+    for title, advice, problems, is_harmless in sections_of(inspection):
+        lines, most = [f"{title}: {len(problems):,}. {advice}"], EXAMPLES if is_harmless else MOST_PRINTED
+        for images, text in problems[:most]:
             named = ", ".join(images[:MOST_IN_A_GROUP]) + ", …" * (len(images) > MOST_IN_A_GROUP)
             lines.append(f"  {named}: {text}" if images else f"  {text}")
-        if len(problems) > MOST_PRINTED:
-            lines.append(f"  … and {len(problems) - MOST_PRINTED:,} more, which --json lists")
+        if len(problems) > most:
+            lines.append(f"  … and {len(problems) - most:,} more, which --json lists")
         blocks.append("\n".join(lines))
     print("\n\n".join(blocks) or f"Nothing looks wrong in {inspection.images:,} images.")
 

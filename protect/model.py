@@ -302,7 +302,8 @@ class Model:
         if given:
             known = set(photos.hashes if photos else ())
             photos, corrected = photos.joined_by(given) if photos else (given, 0)
-            told.append(f"Added {len(set(given.hashes) - known):,} photos, and corrected the labels of {corrected:,}")
+            corrections = f", and corrected the labels of {corrected:,}" if corrected else ""
+            told.append(f"Added {len(set(given.hashes) - known):,} photos{corrections}")
         classifier, held_out = self.classifier.refitted(changes.new, changes.origins, photos or None)
         model = self.after(classifier, held_out, photos or None)
         if self.calibration and not model.calibration:

@@ -15,6 +15,7 @@ class Section(NamedTuple):
     title: str
     advice: str
     problems: list[Problem]
+    is_harmless: bool = False
 
 
 def sections_of(found: Inspection) -> list[Section]:
@@ -63,11 +64,13 @@ def sections_of(found: Inspection) -> list[Section]:
             "Copies",
             "They do no harm, and add nothing.",
             [Problem(group, f"{len(group)} copies") for group in found.copies],
+            is_harmless=True,
         ),
         Section(
             "Bursts",
             "They do no harm: `fit` counts each as one photo.",
             [Problem(group, f"{len(group)} photos much alike") for group in found.bursts],
+            is_harmless=True,
         ),
     ]
     return [section for section in sections if section.problems]

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from difflib import get_close_matches
+from shlex import quote
 
 from protect.classifier.base import Classifier
 from protect.classifier.calibration import HeldOut
@@ -37,10 +38,13 @@ def edited(
         if known := tree.matches(names[-1]):
             above = {name_key(name) for node in known for name in tree.path(node)}
             if len(names) > 1 and name_key(names[-2]) not in above:
+                given, own = PATH_SEPARATOR.join(names), tree.full_name(known[0])
                 raise ValueError(
-                    f"{place}: {PATH_SEPARATOR.join(names)!r} is {tree.full_name(known[0])!r} in the model. "
-                    "Give --tree, to say whether it has moved or is another class."
+                    f"{place}: {given!r} is {own!r} in the model. If it has moved, add --rename {quote(own)} "
+                    f"{quote(given)}. If it is another class, give a --tree that has both."
                 )
+        elif set(old.matches(names[-1])) & set(map(old.find, rename)):
+            raise ValueError(f"{place}: {names[-1]!r} is being renamed. Give these photos under its new name.")
         else:
             if is_typed and len(names) == 1:
                 _refuse_misspelling(names[0], place, tree)

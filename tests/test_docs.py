@@ -25,6 +25,8 @@ def workspace(tiny, photos, data_root, tmp_path, monkeypatch):
         os.symlink(target, name)
     write_photos(tmp_path / "flat", [path.rpartition("/")[2] for path in TAXONOMY], 4)
     (tmp_path / "labels.csv").write_text("".join(f"{path},{path.parent.name}\n" for path in tmp_path.glob("flat/*/*")))
+    write_photos(tmp_path / "unlabelled", ["a", "b", "c"], 3, seed=2)
+    write_photos(tmp_path / "arrivals", ["bird/parrot"], 3, seed=3)
     os.mkdir("new")
     picture((200, 30, 30), 0).save("new/photo.jpg")
 

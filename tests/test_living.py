@@ -68,7 +68,7 @@ def test_inspect_tells_a_burst_and_a_stranger_from_a_misfiled_photo(tiny):
     pairs = [(scene(COLOURS[label], (label, index)), f"c{label}") for label in (0, 2, 4) for index in range(25)]
     assert not protect.inspect(pairs, backbone=tiny).misfiled
     frame = Image.blend(pairs[0][0], scene(COLOURS[0], 1000), 0.25)
-    found = protect.inspect([*pairs, (frame, "c0"), (Image.new("RGB", (40, 36)), "c2")], backbone=tiny)
+    found = protect.inspect([*pairs, (frame, "c0"), (picture(COLOURS[5], 0), "c2")], backbone=tiny)
     assert any({"<row 0>", "<row 75>"} <= set(burst) for burst in found.bursts)
     assert ([photo.image for photo in found.outliers], found.misfiled, found.copies) == (["<row 76>"], [], [])
 
@@ -117,7 +117,7 @@ def test_the_suggested_list_is_read_back(saved, tiny, tmp_path, capsys, monkeypa
 def test_update_is_fitting_afresh_without_the_old_photos(model, tiny, photos, tmp_path, monkeypatch, capsys):
     shutil.copytree(photos / "train/tree", tmp_path / "tree")
     fits, fit = [], HeadClassifier.fit
-    monkeypatch.setattr(HeadClassifier, "fit", lambda _, *arguments: fits.append(1) or fit(*arguments))
+    monkeypatch.setattr(HeadClassifier, "fit", staticmethod(lambda *given: fits.append(1) or fit(*given)))
     updated = model.update(tmp_path)
     assert (len(fits), len(model.classes)) == (1, 5)
     assert "Expected accuracy" in capsys.readouterr().err
@@ -131,11 +131,27 @@ def test_update_edits_the_models_own_tree(saved, tmp_path, capsys):
     (tmp_path / "new/bird/parrot").mkdir(parents=True)
     for index in range(4):
         picture(COLOURS[5], index).save(tmp_path / f"new/bird/parrot/{index}.png")
-    edits = "--rename", "dog", "hound", "--rename", "cat", "pets > cat", "--rename", "animal", "fauna", "--drop", "car"
+    edits = (
+        "--rename",
+        "dog",
+        "hound",
+        "--rename",
+        "cat",
+        "bird > pets > cat",
+        "--rename",
+        "animal",
+        "fauna",
+        "--drop",
+        "car",
+    )
     told = command(capsys, "update", saved, tmp_path / "new", *edits, "--out", tmp_path / "m").err
     assert "moved 1 (cat); dropped 1 (car); added 1 (fauna > bird > parrot)" in told
     updated = protect.load(tmp_path / "m")
-    assert answers(updated, (0, 1, 5)) == ["fauna > mammal > hound", "pets > cat", "fauna > bird > parrot"]
+    assert answers(updated, (0, 1, 5)) == [
+        "fauna > mammal > hound",
+        "fauna > bird > pets > cat",
+        "fauna > bird > parrot",
+    ]
     assert ("vehicle" in updated.tree.names, len(updated.photos)) == (False, 28)
 
 
@@ -178,7 +194,8 @@ def test_update_says_what_it_cannot_do(saved, tiny, photos, tmp_path, capsys):
         ([old / "CoOp_ProTeCt", photos / "test"], "this one is CoOp_ProTeCt's"),
         ([saved], "nothing to update"),
         ([saved, tmp_path / "typo.csv"], "much like 'snow_goose'"),
-        ([saved, tmp_path / "moved"], "is 'animal > bird > owl' in the model"),
+        ([saved, tmp_path / "moved"], "add --rename 'animal > bird > owl' 'vehicle > owl'"),
+        ([saved, photos / "test", "--rename", "owl", "hawk"], "under its new name"),
         ([saved, "--drop", "animal"], "two classes or more"),
         ([saved, "--drop", "animal", "--drop", "car"], "drop every class"),
         ([saved, "--drop", "owls"], "nearest is 'owl'"),
