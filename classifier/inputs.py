@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any, cast
 
@@ -47,7 +47,7 @@ def _walk(images: Any, preprocessing: Preprocessing, empty: list[str]) -> Iterat
         yield from _walk(samples_in(images), preprocessing, empty)
     elif (picture := _held_picture(images, preprocessing)) is not None:
         yield picture
-    elif isinstance(images, Iterable) and not isinstance(images, Mapping):
+    elif isinstance(images, Iterable):
         for item in images:
             yield from _walk(item, preprocessing, empty)
     else:

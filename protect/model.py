@@ -35,7 +35,7 @@ from protect.hierarchy.changes import Changes, compare_trees
 from protect.hierarchy.decoding import Decoder, cut_at_depth, node_probabilities
 from protect.hierarchy.reading import Reading
 from protect.hierarchy.tree import Tree
-from protect.labelled import BATCH_SIZE, PathLike, encode_photos, labelled_from, taxonomy_of
+from protect.labelled import BATCH_SIZE, WORDNET, PathLike, encode_photos, labelled_from, taxonomy_of
 from protect.suggesting import not_yet_labelled
 from protect.trainers.records import recorded_settings
 from protect.updating import check_can_learn, describe_gain, edited
@@ -278,16 +278,20 @@ class Model:
         """
         if images is None and tree is None and not rename and not drop:
             raise ValueError("There is nothing to update: give images, --tree, --rename or --drop.")
+        if tree == WORDNET:
+            raise ValueError("An update takes a tree file. `protect tree build` makes one from WordNet.")
         if images is not None:
             check_can_learn(self.classifier, self.photos, self.settings["TRAINER.NAME"])
         labelled = [] if images is None else labelled_from(images, reading)
         drop = [drop] if isinstance(drop, str) else drop
         if tree is None:
             is_typed = not (isinstance(images, str | os.PathLike) and os.path.isdir(images))
-            changes = edited(self.tree, rename or {}, drop, labelled, is_typed)
+            changes = edited(
+                self.tree, rename or {}, drop, () if reading and reading.skip_unknown else labelled, is_typed
+            )
             taxonomy_of((), changes.new, None)  # which refuses classes that cannot be told apart
         else:
-            changes = self._compared(taxonomy_of(labelled, tree, reading), rename or {}, drop)
+            changes = self._compared(taxonomy_of((), tree, reading), rename or {}, drop)
         items = place_in_tree(labelled, changes.new, reading)
         given = encode_photos(self.classifier, items, changes.new, self.batch_size, reading) if items else None
         return self._changed(changes, given and given.without_copies(), is_update=True)

@@ -12,6 +12,7 @@ from PIL import Image
 
 import protect
 from protect.classifier import inspection, suggestion
+from protect.classifier.photos import Role
 from protect.classifier.prediction import Prediction
 from protect.classifier.preset import HeadClassifier
 from protect.hierarchy.building import tree_from_paths
@@ -183,6 +184,24 @@ def test_a_zero_shot_model_learns_from_its_first_photos(tiny, model, photos):
     ]
 
 
+def test_unknown_classes_can_be_passed_over(model, photos):
+    assert model.update(photos / "test", reading=protect.Reading(skip_unknown=True)).classes == model.classes
+
+
+def test_a_tuned_tower_is_kept_and_a_photo_that_tuned_it_is_never_scored(tiny, photos):
+    best = protect.fit(photos / "train", backbone=tiny, preset="best")
+    updated = best.update(photos / "train").update(photos / "test")
+    assert updated.embed(photos / "test") == pytest.approx(best.embed(photos / "test"))
+    assert (updated.photos.roles == Role.SEEN).sum() == (best.photos.roles == Role.SEEN).sum() > 0
+
+
+@pytest.mark.parametrize("name", ["CoOp_ProTeCt", "KernelHead"])
+def test_old_models_suggest_and_change_their_classes(tiny, photos, name):
+    old = protect.load(FIXTURES / "format_1" / name, settings={"MODEL.BACKBONE.NAME": tiny})
+    assert len({entry.image for entry in old.suggest(photos / "test", 4)}) == 4
+    assert "other" in old.update(rename={old.classes[0]: "other"}).classes
+
+
 def test_update_says_what_it_cannot_do(saved, tiny, photos, tmp_path, capsys):
     shutil.copytree(saved, tmp_path / "bare", ignore=shutil.ignore_patterns("photos.*"))
     write_photos(tmp_path / "moved", ["vehicle/owl"], 1)
@@ -192,6 +211,7 @@ def test_update_says_what_it_cannot_do(saved, tiny, photos, tmp_path, capsys):
         ([tmp_path / "bare", photos / "test"], "no memory of its photos"),
         ([old / "KernelHead", photos / "test"], "format 1"),
         ([old / "CoOp_ProTeCt", photos / "test"], "this one is CoOp_ProTeCt's"),
+        ([saved, photos / "test", "--tree", "wordnet"], "takes a tree file"),
         ([saved], "nothing to update"),
         ([saved, tmp_path / "typo.csv"], "much like 'snow_goose'"),
         ([saved, tmp_path / "moved"], "add --rename 'animal > bird > owl' 'vehicle > owl'"),
