@@ -24,7 +24,7 @@ from sklearn.model_selection import cross_val_predict
 import protect
 from benchmarks.photos import collection
 from benchmarks.situations import Encoded
-from protect.classifier.inspection import Inspector, own_probabilities
+from protect.classifier.inspection import Inspector
 from protect.classifier.names import NameReader
 from protect.classifier.preset import Recipe
 from protect.datasets.base import Datum
@@ -56,9 +56,6 @@ def inspect(data: Encoded, seed: int) -> Figures:
     inspector = Inspector(photos, data.tree, data.tower.layout, Recipe(NameReader(data.tower.backbones[0])).learner)
     named = {photo.image for photo in inspector.inspect().misfiled}
     is_named = torch.tensor([path in named for path in photos.paths])
-    assert inspector.opinions
-    held_out, probabilities, _ = inspector.opinions
-    quality = torch.ones(len(photos)).index_copy(0, held_out.photos, own_probabilities(held_out, probabilities))
 
     points = inspector.collection.points.float()
     left, values, _ = torch.linalg.svd(points, full_matrices=False)
@@ -72,7 +69,7 @@ def inspect(data: Encoded, seed: int) -> Figures:
     return {
         "swaps named": 100 * is_named[is_swapped].float().mean().item(),
         "false alarms": 100 * (~is_swapped)[is_named].float().mean().item(),
-        "average precision": 100 * average_precision_score(is_swapped, -quality),
+        "average precision": 100 * average_precision_score(is_swapped, -inspector.support.nan_to_num()),
         "cleanlab's, best C": 100 * max(average_precision_score(is_swapped, -scores) for scores in theirs),
     }
 

@@ -20,6 +20,7 @@ from protect.hierarchy.tree import Tree
 SAME_PHOTO = 0.98  # a cosine that a photo keeps when it is saved again
 DOUBTED = 0.1  # of its label's probability over the best one's, below which a photo does not judge the others
 MISFILED, MISFILED_CHANCES = 0.02, 0.3  # its label's probability is below the one, and the other times chance
+LIKENESS_WEIGHT = 15.0  # of a photo's mean cosine with its classmates, beside its label's log-probability
 WRONG_SHARE = 0.05  # of the labels, as the temperature assumes
 FEWEST_PHOTOS, THIN_SHARE = 4, 0.25  # the share is of the median class's photos
 CONFUSED_SHARE, FEWEST_CONFUSED = 0.25, 3  # of two classes' photos, that are taken for each other
@@ -95,11 +96,30 @@ class Inspector:
             probabilities = _calibrated(held_out)
             opinions = held_out, probabilities, is_trusted
 
-            odds = own_probabilities(held_out, probabilities) / probabilities.amax(-1)
+            odds = _own_probabilities(held_out, probabilities) / probabilities.amax(-1)
             is_doubted = torch.isin(bursts, bursts[held_out.photos[odds < DOUBTED]])
             if not is_doubted.any() or is_doubted.all():
                 break
         return opinions
+
+    @cached_property
+    def support(self) -> Tensor:
+        """For each photo's label, by which the findings are ranked. It is infinite where nothing can judge it."""
+        support = torch.full([len(self.photos)], torch.inf)
+        if self.opinions:
+            held_out, probabilities, is_trusted = self.opinions
+            points, labels, weights = (
+                self.collection.points[held_out.photos].float(),
+                held_out.labels,
+                is_trusted.float(),
+            )
+            sums = points.new_zeros(len(self.tree.leaves), points.shape[1]).index_add_(
+                0, labels, points * weights[:, None]
+            )
+            classmates = (labels.bincount(weights)[labels] - weights).clamp(min=1)
+            likeness = ((points * sums[labels]).sum(-1) - weights) / classmates
+            support[held_out.photos] = _own_probabilities(held_out, probabilities).log() + LIKENESS_WEIGHT * likeness
+        return support
 
     def inspect(self, others: Photos | None = None) -> Inspection:
         """`others` are photos that should share none with these, such as a test set's. Their labels are not read."""
@@ -129,13 +149,17 @@ class Inspector:
     def _judged(
         self, held_out: HeldOut, probabilities: Tensor, is_trusted: Tensor
     ) -> tuple[list[Misfiled], list[Filed], list[Confused]]:
-        own, (surest, best) = own_probabilities(held_out, probabilities), probabilities.max(-1)
+        own, (surest, best) = _own_probabilities(held_out, probabilities), probabilities.max(-1)
         is_outlier = torch.zeros_like(is_trusted)
         if familiarity := Familiarity.fit(held_out.scores.rows(is_trusted)):
             doubt = familiarity.doubt(held_out.scores.evidence)
             is_outlier = (doubt.unrelated > 0.5) | ((doubt.novel > 0.5) & (own < DOUBTED))
         is_misfiled = (own < min(MISFILED, MISFILED_CHANCES / len(self.tree.leaves))) & ~is_outlier
-        labels, answers, order = held_out.labels.tolist(), best.tolist(), own.argsort(stable=True)
+        labels, answers, order = (
+            held_out.labels.tolist(),
+            best.tolist(),
+            self.support[held_out.photos].argsort(stable=True),
+        )
         confused = _confused_pairs(labels, answers)
         # Between two classes that it cannot tell apart, the model's opinion is worth nothing.
         is_misfiled &= torch.tensor([frozenset(pair) not in confused for pair in zip(labels, answers, strict=True)])
@@ -178,7 +202,7 @@ class Inspector:
         ]
 
 
-def own_probabilities(held_out: HeldOut, probabilities: Tensor) -> Tensor:
+def _own_probabilities(held_out: HeldOut, probabilities: Tensor) -> Tensor:
     return probabilities.gather(1, held_out.labels[:, None])[:, 0]
 
 
@@ -187,7 +211,7 @@ def _calibrated(held_out: HeldOut) -> Tensor:
     logits = held_out.scores.logits
 
     def likelihood(temperature: float) -> float:
-        own = own_probabilities(held_out, (logits / temperature).softmax(-1))
+        own = _own_probabilities(held_out, (logits / temperature).softmax(-1))
         return ((1 - WRONG_SHARE) * own + WRONG_SHARE / logits.shape[1]).log().sum().item()
 
     return (logits / max(torch.logspace(-0.3, 0.9, 13).tolist(), key=likelihood)).softmax(-1)
