@@ -90,7 +90,7 @@ def _measure(data: Encoded, model: Model) -> tuple[float, float]:
     targets = torch.tensor([own[leaf] for leaf in test.targets.tolist()])
     logits, evidence, _ = model.classifier.score(test.features.float())
     thresholds = [calibration.threshold(PROMISE)]
-    kept = hedged(tree, logits / calibration.temperature, calibration.doubt(evidence), targets, thresholds)[0]
+    kept = hedged(tree, calibration.tempered(tree, logits), calibration.doubt(evidence), targets, thresholds)[0]
     return 100 * (tree.leaves[logits.argmax(-1)] == targets).float().mean().item(), 100 * kept.mean().item()
 
 
@@ -133,14 +133,14 @@ def update(data: Encoded, seed: int) -> Figures:
         for path, _ in copies:
             path.unlink()
         model = protect.load(Path(folder, "model"))
-    later, started = _pairs(data, [item for item in shots if item not in early]), time.perf_counter()
+    later, started = _pairs(data, [item for item in shots if item not in early]), time.process_time()
     updated = model.update(later)  # their features are in the cache, since the pool has been encoded
-    seconds, (accuracy, kept) = time.perf_counter() - started, _measure(data, updated)
+    seconds, (accuracy, kept) = time.process_time() - started, _measure(data, updated)
     return {
         "afresh": _measure(data, _fit(data, shots))[0],
         "updated": accuracy,
         f"at {PROMISE}": kept,
-        "seconds": seconds,
+        "CPU seconds": seconds,
     }
 
 

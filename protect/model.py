@@ -191,7 +191,7 @@ class Model:
 
         def probabilities(features: Tensor) -> Tensor:
             logits, evidence, _ = self.classifier.score(features)
-            logits = logits / calibration.temperature
+            logits = calibration.tempered(tree, logits)
             if known:
                 return logits.double().softmax(-1)
             return node_probabilities(tree, logits, calibration.doubt(evidence))[:, tree.leaves]
