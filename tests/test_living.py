@@ -66,10 +66,10 @@ def test_inspect_names_each_kind_of_problem(tiny, tmp_path, capsys, monkeypatch)
 
 
 def test_inspect_tells_a_burst_and_a_stranger_from_a_misfiled_photo(tiny):
-    pairs = [(scene(COLOURS[label], (label, index)), f"c{label}") for label in (0, 2, 4) for index in range(25)]
+    pairs = [(scene(COLOURS[label], (label, index)), f"c{label}") for label in (0, 1, 5) for index in range(25)]
     assert not protect.inspect(pairs, backbone=tiny).misfiled
     frame = Image.blend(pairs[0][0], scene(COLOURS[0], 1000), 0.25)
-    found = protect.inspect([*pairs, (frame, "c0"), (picture(COLOURS[5], 0), "c2")], backbone=tiny)
+    found = protect.inspect([*pairs, (frame, "c0"), (picture(COLOURS[3], 0), "c1")], backbone=tiny)
     assert any({"<row 0>", "<row 75>"} <= set(burst) for burst in found.bursts)
     assert ([photo.image for photo in found.outliers], found.misfiled, found.copies) == (["<row 76>"], [], [])
 
