@@ -32,7 +32,7 @@ def _settings(arguments: Namespace) -> dict[str, Any]:
     return {key: value for key, value in flags.items() if value} | dict(arguments.set)
 
 
-def load_model(arguments: Namespace, only_to_predict: bool = False) -> Model:
+def _load(arguments: Namespace, only_to_predict: bool = False) -> Model:
     tree, labels = arguments.tree, getattr(arguments, "labels", None)
     if labels and not tree and not (arguments.model / DESCRIPTION_FILE).exists():
         tree = Tree.flat(list(dict.fromkeys(labels)))  # an upstream checkpoint has no classes of its own
@@ -41,7 +41,7 @@ def load_model(arguments: Namespace, only_to_predict: bool = False) -> Model:
     return load(arguments.model, tree, _settings(arguments), only_to_predict=only_to_predict, **options)
 
 
-def save_model(model: Model, arguments: Namespace) -> None:
+def _save(model: Model, arguments: Namespace) -> None:
     try:
         model.save(arguments.out, arguments.force)
     except OSError as error:  # it may have taken hours
@@ -57,7 +57,7 @@ def fit(arguments: Namespace) -> None:
     names = "shots", "preset", "seed", "class_prior", "calibrate", "device", "batch_size"
     options = {name: getattr(arguments, name) for name in names}
     options["reading"] = reading_from(arguments)
-    save_model(fitting.fit(arguments.images, arguments.tree, settings=_settings(arguments), **options), arguments)
+    _save(fitting.fit(arguments.images, arguments.tree, settings=_settings(arguments), **options), arguments)
 
 
 def _printer(output_format: str, is_ranked: bool) -> Callable[[Prediction], None]:
@@ -89,7 +89,7 @@ def predict(arguments: Namespace) -> int:
         check_apart(arguments.sort_into, arguments.images)
     elif arguments.link:
         raise ValueError("--link goes with --sort-into.")
-    model = load_model(arguments, only_to_predict=True)
+    model = _load(arguments, only_to_predict=True)
     options = {name: getattr(arguments, name) for name in ("labels", "depth", "under", "accuracy", "top", "cache")}
     results = model.stream(arguments.images, **options)
     if outside := [label for label in arguments.labels or () if not model.tree.matches(label)]:
@@ -114,7 +114,7 @@ def evaluate(arguments: Namespace) -> None:
         from protect.pages import check_report_path
 
         check_report_path(arguments.report)
-    metrics = load_model(arguments).evaluate(arguments.images, arguments.report, reading_from(arguments))
+    metrics = _load(arguments).evaluate(arguments.images, arguments.report, reading_from(arguments))
     if arguments.json:
         print(json.dumps(metrics, indent=2, ensure_ascii=False))
         return
@@ -145,10 +145,10 @@ def evaluate(arguments: Namespace) -> None:
 
 def calibrate(arguments: Namespace) -> None:
     check_destination(arguments.out, arguments.force)
-    model = load_model(arguments)
+    model = _load(arguments)
     model.calibrate(arguments.images, reading_from(arguments))
     print(model.describe_calibration(), file=sys.stderr)
-    save_model(model, arguments)
+    _save(model, arguments)
 
 
 def cache(arguments: Namespace) -> None:
