@@ -16,11 +16,12 @@ from protect.arguments.reading import reading_from
 from protect.classifier.prediction import Prediction
 from protect.classifier.saved_model import DESCRIPTION_FILE
 from protect.encoders.cache import cache_files, cache_folder
-from protect.findings import headline, warnings_of
+from protect.findings import advice_of, headline, warnings_of
 from protect.hierarchy.files.cells import escape
 from protect.hierarchy.tree import PATH_SEPARATOR, Tree, suggestion
 from protect.model import Model, check_destination
 from protect.opening import load
+from protect.sorting import check_apart, file_photo
 from protect.terminal import format_table
 from protect.trainers.plugins import load_plugins
 
@@ -84,6 +85,10 @@ def _printer(output_format: str, is_ranked: bool) -> Callable[[Prediction], None
 
 
 def predict(arguments: Namespace) -> int:
+    if arguments.sort_into:
+        check_apart(arguments.sort_into, arguments.images)
+    elif arguments.link:
+        raise ValueError("--link goes with --sort-into.")
     model = _load(arguments, only_to_predict=True)
     options = {name: getattr(arguments, name) for name in ("labels", "depth", "under", "accuracy", "top", "cache")}
     results = model.stream(arguments.images, **options)
@@ -96,6 +101,8 @@ def predict(arguments: Namespace) -> int:
     for result in tqdm(results, "Predicting", leave=False, unit=" images", delay=2, disable=hides_bar):
         if isinstance(result, Prediction):
             show(result)
+            if arguments.sort_into:
+                file_photo(result, arguments.sort_into, arguments.link)
         else:
             tqdm.write(f"error: {result}", sys.stderr)
             unreadable += 1
@@ -104,7 +111,7 @@ def predict(arguments: Namespace) -> int:
 
 def evaluate(arguments: Namespace) -> None:
     if arguments.report:
-        from protect.report import check_report_path
+        from protect.pages import check_report_path
 
         check_report_path(arguments.report)
     metrics = _load(arguments).evaluate(arguments.images, arguments.report, reading_from(arguments))
@@ -132,7 +139,8 @@ def evaluate(arguments: Namespace) -> None:
         (["--accuracy", "reached", "leaves", "mean depth"], promises),
         (["weakest nodes", "accuracy", "images"], nodes),
     ]
-    print(*(format_table(header, rows) for header, rows in tables if rows), *warnings_of(metrics), sep="\n\n")
+    findings = [*warnings_of(metrics), *advice_of(metrics)]
+    print(*(format_table(header, rows) for header, rows in tables if rows), *findings, sep="\n\n")
 
 
 def calibrate(arguments: Namespace) -> None:
