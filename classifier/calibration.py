@@ -17,7 +17,7 @@ from protect.hierarchy.tree import Tree
 # Guards the threshold against rounding, such as that between an image scored alone and in a batch.
 MARGIN = 1e-6
 SIBLING_SHARPNESSES = (1.0, 0.7, 0.4, 0.1)
-CAUTION = 0.3  # standard errors by which a promise is overshot, so that an unlucky sample seldom breaks it
+CAUTION = 0.6  # standard errors by which a promise is overshot, so that an unlucky sample seldom breaks it
 
 
 class HeldOut(NamedTuple):
