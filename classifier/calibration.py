@@ -77,7 +77,7 @@ class Calibration:
     independent: float | None = None  # as how many independent images they count, if not as all of them
     familiarity: Familiarity | None = None
     sibling_sharpness: float = 1.0  # below 1 where siblings are harder to tell apart than their logits say
-    is_indirect: bool = False  # whether the risks are those of a weaker model
+    is_indirect: bool = False  # whether the risks are those of a weaker model, or of no fair sample
 
     def __post_init__(self) -> None:
         if not min(self.temperature, self.sibling_sharpness) > 0 or not all(0 <= risk <= 1 for risk in self.risks):
@@ -85,15 +85,11 @@ class Calibration:
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Calibration":
-        calibration = cls(**fields | {"risks": list(fields["risks"])})
-        return (
-            replace(calibration, familiarity=Familiarity(**fields["familiarity"]))
-            if calibration.familiarity
-            else calibration
-        )
+        familiarity = Familiarity(**fields["familiarity"]) if fields.get("familiarity") else None
+        return replace(cls(**fields), familiarity=familiarity)
 
     @classmethod
-    def fit(cls, tree: Tree, held_out: HeldOut) -> "Calibration":
+    def fit(cls, tree: Tree, held_out: HeldOut, has_hard_photos: bool = False) -> "Calibration":
         scores, labels, weights = held_out.scores, held_out.labels, held_out.weights / held_out.weights.sum()
         # A photo whose class the model lacked does not show what photos of known classes are like.
         known = scores if held_out.is_mostly_alone else scores.rows(~held_out.alone)
@@ -117,7 +113,10 @@ class Calibration:
         _, group = held_out.groups.unique(return_inverse=True)
         independent = 1 / torch.zeros(len(group)).index_add_(0, group, weights).square().sum().item()
         return replace(
-            unranked, risks=quantiles.tolist(), independent=independent, is_indirect=held_out.is_mostly_alone
+            unranked,
+            risks=quantiles.tolist(),
+            independent=independent,
+            is_indirect=has_hard_photos or held_out.is_mostly_alone,
         )
 
     def tempered(self, tree: Tree, logits: Tensor) -> Tensor:

@@ -62,7 +62,7 @@ class Familiarity:
             raise ValueError("a familiarity has three means, and three spreads above 0")
 
     @classmethod
-    def fit(cls, scores: Scores, shows_match: bool) -> "Familiarity | None":
+    def fit(cls, scores: Scores, shows_match: bool = True) -> "Familiarity | None":
         """Without `shows_match`, the photos had none of their class to match, so matches are disregarded."""
         count, evidence = len(scores.logits), scores.evidence
         if count < FEWEST_PHOTOS:

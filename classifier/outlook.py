@@ -13,12 +13,12 @@ WEAKEST = 5
 @dataclass(frozen=True)
 class Outlook:
     accuracy: float  # of the best leaf, in percent
-    is_lower_bound: bool  # most photos were scored by a model that had no other photo of their class
+    is_lower_bound: bool  # the photos were mostly the only ones of their class, or were chosen for being hard
     photos: int
     weakest: list[tuple[str, float, int]]  # leaves, with their accuracy and how many photos that is of
 
     @classmethod
-    def of(cls, tree: Tree, held_out: HeldOut) -> "Outlook":
+    def of(cls, tree: Tree, held_out: HeldOut, has_hard_photos: bool = False) -> "Outlook":
         right, weights, labels = held_out.is_right.float(), held_out.weights, held_out.labels
         counted = ~held_out.alone
         tried = labels[counted].bincount(minlength=len(tree.leaves))
@@ -31,13 +31,13 @@ class Outlook:
             if hits[label] < tried[label]
         ]
         accuracy = 100 * (weights @ right / weights.sum()).item()
-        return cls(accuracy, held_out.is_mostly_alone, len(held_out.photos.unique()), weakest)
+        return cls(accuracy, has_hard_photos or held_out.is_mostly_alone, len(held_out.photos.unique()), weakest)
 
     def describe(self) -> str:
         about = "at least" if self.is_lower_bound else "about"
         lines = [f"Expect the right leaf for {about} {self.accuracy:.0f}% of new photos ({self.photos:,} held out)."]
         if self.is_lower_bound:
-            lines.append("Most classes have photos of one scene only. A second would show how much those help.")
+            lines.append("For a closer figure, run `protect calibrate` on ordinary photos of other scenes.")
         if self.weakest:
             classes = ", ".join(f"{name} ({accuracy:.0f}% of {count})" for name, accuracy, count in self.weakest)
             lines.append(f"Weakest: {classes}.")

@@ -33,6 +33,7 @@ class Options:
     by_frequency: bool = False
     seed: int = 0
     unlisted_weight: float = 0.1  # of the odds that a picture is of none of the labels asked about
+    has_hard_photos: bool = False  # some were added for being hard, so they are no fair sample
 
 
 FORMAT_1_OPTIONS = Options(

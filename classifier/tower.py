@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from protect.classifier.sharing import shared_out
 from protect.encoders.backbone import Backbone, fingerprint, shared_backbone
 from protect.encoders.block import Adapter
 from protect.encoders.facts import local_folder
@@ -64,6 +65,9 @@ class Tower:
 
     def batches(self, pictures: Iterable[Picture], size: int, cached: bool = True) -> Iterator[Batch]:
         """With their rows on the CPU."""
+        return shared_out(partial(self._batches, size=size, cached=cached), pictures, size)
+
+    def _batches(self, pictures: Iterable[Picture], size: int, cached: bool) -> Iterator[Batch]:
         copies = tee(pictures, len(self.backbones))
         streams = [self.pipeline(index, cached).batches(copy, size) for index, copy in enumerate(copies)]
         for parts in zip(*streams, strict=True):

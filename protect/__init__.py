@@ -12,6 +12,7 @@ if (_checkout / "setup.cfg").is_file() and not (_checkout / "protect/hierarchy")
 if TYPE_CHECKING:
     from protect.classifier.prediction import Prediction
     from protect.estimator import ImageClassifier as ImageClassifier
+    from protect.exporting import export
     from protect.fitting import fit
     from protect.hierarchy.files import read_tree
     from protect.hierarchy.reading import Reading
@@ -21,12 +22,13 @@ if TYPE_CHECKING:
     from protect.sorting import sort_into
 
 # Without ImageClassifier, which needs scikit-learn.
-__all__ = ["Model", "Prediction", "Reading", "fit", "inspect", "load", "read_tree", "sort_into"]
+__all__ = ["Model", "Prediction", "Reading", "export", "fit", "inspect", "load", "read_tree", "sort_into"]
 _HOMES = {
     "ImageClassifier": "estimator",
     "Model": "model",
     "Prediction": "classifier.prediction",
     "Reading": "hierarchy.reading",
+    "export": "exporting",
     "fit": "fitting",
     "inspect": "inspecting",
     "load": "opening",

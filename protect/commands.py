@@ -8,13 +8,15 @@ from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import asdict
 from tempfile import mkdtemp
-from typing import Any
+from typing import Any, TypeVar
 
 from tqdm import tqdm
 
 from protect.arguments.reading import reading_from
 from protect.classifier.prediction import Prediction
 from protect.classifier.saved_model import DESCRIPTION_FILE
+from protect.classifier.sharing import as_one_job
+from protect.distributed import is_writer
 from protect.encoders.cache import cache_files, cache_folder
 from protect.findings import advice_of, headline, warnings_of
 from protect.hierarchy.files.cells import escape
@@ -25,6 +27,18 @@ from protect.sorting import check_apart, file_photo
 from protect.terminal import format_table
 from protect.trainers.plugins import load_plugins
 
+Result = TypeVar("Result")
+
+
+def _shared(command: Callable[[Namespace], Result]) -> Callable[[Namespace], Result]:
+    """Under torchrun, the processes share the images out, and one of them writes."""
+
+    def run(arguments: Namespace) -> Result:
+        with as_one_job(arguments.device != "cpu"):
+            return command(arguments)
+
+    return run
+
 
 def _settings(arguments: Namespace) -> dict[str, Any]:
     load_plugins(arguments.plugin)
@@ -32,7 +46,7 @@ def _settings(arguments: Namespace) -> dict[str, Any]:
     return {key: value for key, value in flags.items() if value} | dict(arguments.set)
 
 
-def _load(arguments: Namespace, only_to_predict: bool = False) -> Model:
+def open_model(arguments: Namespace, only_to_predict: bool = False) -> Model:
     tree, labels = arguments.tree, getattr(arguments, "labels", None)
     if labels and not tree and not (arguments.model / DESCRIPTION_FILE).exists():
         tree = Tree.flat(list(dict.fromkeys(labels)))  # an upstream checkpoint has no classes of its own
@@ -41,7 +55,9 @@ def _load(arguments: Namespace, only_to_predict: bool = False) -> Model:
     return load(arguments.model, tree, _settings(arguments), only_to_predict=only_to_predict, **options)
 
 
-def _save(model: Model, arguments: Namespace) -> None:
+def save_model(model: Model, arguments: Namespace) -> None:
+    if not is_writer():
+        return
     try:
         model.save(arguments.out, arguments.force)
     except OSError as error:  # it may have taken hours
@@ -50,6 +66,7 @@ def _save(model: Model, arguments: Namespace) -> None:
     print(f"Saved the model in {arguments.out}")
 
 
+@_shared
 def fit(arguments: Namespace) -> None:
     from protect import fitting  # the other commands start without the trainers
 
@@ -57,7 +74,7 @@ def fit(arguments: Namespace) -> None:
     names = "shots", "preset", "seed", "class_prior", "calibrate", "device", "batch_size"
     options = {name: getattr(arguments, name) for name in names}
     options["reading"] = reading_from(arguments)
-    _save(fitting.fit(arguments.images, arguments.tree, settings=_settings(arguments), **options), arguments)
+    save_model(fitting.fit(arguments.images, arguments.tree, settings=_settings(arguments), **options), arguments)
 
 
 def _printer(output_format: str, is_ranked: bool) -> Callable[[Prediction], None]:
@@ -84,12 +101,13 @@ def _printer(output_format: str, is_ranked: bool) -> Callable[[Prediction], None
     return {"jsonl": as_jsonl, "csv": as_csv, "table": as_table}[output_format]
 
 
+@_shared
 def predict(arguments: Namespace) -> int:
     if arguments.sort_into:
         check_apart(arguments.sort_into, arguments.images)
     elif arguments.link:
         raise ValueError("--link goes with --sort-into.")
-    model = _load(arguments, only_to_predict=True)
+    model = open_model(arguments, only_to_predict=True)
     options = {name: getattr(arguments, name) for name in ("labels", "depth", "under", "accuracy", "top", "cache")}
     results = model.stream(arguments.images, **options)
     if outside := [label for label in arguments.labels or () if not model.tree.matches(label)]:
@@ -101,7 +119,7 @@ def predict(arguments: Namespace) -> int:
     for result in tqdm(results, "Predicting", leave=False, unit=" images", delay=2, disable=hides_bar):
         if isinstance(result, Prediction):
             show(result)
-            if arguments.sort_into:
+            if arguments.sort_into and is_writer():
                 file_photo(result, arguments.sort_into, arguments.link)
         else:
             tqdm.write(f"error: {result}", sys.stderr)
@@ -109,12 +127,15 @@ def predict(arguments: Namespace) -> int:
     return int(unreadable > 0)
 
 
+@_shared
 def evaluate(arguments: Namespace) -> None:
     if arguments.report:
         from protect.pages import check_report_path
 
         check_report_path(arguments.report)
-    metrics = _load(arguments).evaluate(arguments.images, arguments.report, reading_from(arguments))
+    metrics = open_model(arguments).evaluate(
+        arguments.images, arguments.report if is_writer() else None, reading_from(arguments)
+    )
     if arguments.json:
         print(json.dumps(metrics, indent=2, ensure_ascii=False))
         return
@@ -145,10 +166,10 @@ def evaluate(arguments: Namespace) -> None:
 
 def calibrate(arguments: Namespace) -> None:
     check_destination(arguments.out, arguments.force)
-    model = _load(arguments)
+    model = open_model(arguments)
     model.calibrate(arguments.images, reading_from(arguments))
     print(model.describe_calibration(), file=sys.stderr)
-    _save(model, arguments)
+    save_model(model, arguments)
 
 
 def cache(arguments: Namespace) -> None:

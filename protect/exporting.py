@@ -1,7 +1,7 @@
 """Export a model as one ONNX file, which runs without PyTorch."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -78,7 +78,7 @@ def _traceable(model: Model) -> tuple[Classifier, Callable[[Sequence[Tensor]], T
     ]
     for backbone in backbones:
         use_plain_products(backbone.image)
-    saved = replace(model._saved, tensors={key: x.cpu() for key, x in model.classifier.tensors().items()})
+    saved = model.as_saved()
     saved.check_backbone(*backbones)
 
     if isinstance(model.classifier, HeadClassifier):

@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 from protect.arguments.reading import reading_from
 from protect.atomic import write_files
-from protect.commands import _load, _save
+from protect.commands import open_model, save_model
 from protect.hierarchy.files.cells import table_bytes
 from protect.model import check_destination
 from protect.problems import sections_of
@@ -42,7 +42,7 @@ def suggest(arguments: Namespace) -> None:
         raise ValueError(f"The list is a .csv, .tsv or .xlsx file, and {out} is none.")
     if out and out.exists() and not arguments.force:
         raise FileExistsError(f"{out} exists, and may hold your corrections. Choose another name, or add --force.")
-    model = _load(arguments)
+    model = open_model(arguments)
     suggestions = model.suggest(arguments.images, arguments.count)
     content = table_bytes(list_rows(suggestions, model.tree), out.suffix.lower() if out else ".csv")
     if out:
@@ -58,6 +58,6 @@ def suggest(arguments: Namespace) -> None:
 
 def update(arguments: Namespace) -> None:
     check_destination(arguments.out, arguments.force)
-    model = _load(Namespace(**vars(arguments) | {"tree": None, "rename": [], "drop": []}))
+    model = open_model(Namespace(**vars(arguments) | {"tree": None, "rename": [], "drop": []}))
     changes = {"rename": dict(arguments.rename), "drop": arguments.drop, "reading": reading_from(arguments)}
-    _save(model.update(arguments.images, arguments.tree, **changes), arguments)
+    save_model(model.update(arguments.images, arguments.tree, **changes), arguments)

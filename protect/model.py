@@ -38,7 +38,7 @@ from protect.hierarchy.tree import Tree
 from protect.labelled import BATCH_SIZE, WORDNET, PathLike, encode_photos, labelled_from, taxonomy_of
 from protect.suggesting import not_yet_labelled
 from protect.trainers.records import recorded_settings
-from protect.updating import check_can_learn, describe_gain, edited
+from protect.updating import are_harder, check_can_learn, describe_gain, edited
 
 
 class Model:
@@ -79,27 +79,31 @@ class Model:
             return self.outlook.describe()
         return "No images were left to calibrate on, so --accuracy needs `protect calibrate` first."
 
-    def after(self, classifier: Classifier, held_out: HeldOut | None, photos: Photos | None) -> "Model":
+    def after(
+        self, classifier: Classifier, held_out: HeldOut | None, photos: Photos | None, has_hard_photos: bool = False
+    ) -> "Model":
         """This model with another classifier, calibrated on its held-out scores."""
-        tree = classifier.tree
-        calibration, outlook = (
-            (Calibration.fit(tree, held_out), Outlook.of(tree, held_out)) if held_out else (None, None)
-        )
-        saved = replace(self._saved, tree=tree, calibration=calibration, outlook=outlook, photos=photos)
+        tree, options = classifier.tree, replace(self._saved.options, has_hard_photos=has_hard_photos)
+        saved = replace(self._saved, tree=tree, calibration=None, outlook=None, photos=photos, options=options)
+        if held_out:
+            saved.calibration = Calibration.fit(tree, held_out, has_hard_photos)
+            saved.outlook = Outlook.of(tree, held_out, has_hard_photos)
         return Model(saved, classifier, self.batch_size)
+
+    def as_saved(self) -> SavedModel:
+        return replace(self._saved, tensors={key: x.cpu() for key, x in self.classifier.tensors().items()})
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         check_destination(Path(path), overwrite)
-        replace(self._saved, tensors=self.classifier.tensors()).save(Path(path))
+        self.as_saved().save(Path(path))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without the frozen weights, which the other process opens for itself."""
         from protect.opening import restore
 
         backbone = self.classifier.backbones[0]
-        precision = "fp32" if backbone.dtype == torch.float32 else "bf16"
-        saved = replace(self._saved, tensors={key: x.cpu() for key, x in self.classifier.tensors().items()})
-        return restore, (saved, None, precision, backbone.device, self.batch_size)
+        precision = "int8" if backbone.int8 else "fp32" if backbone.dtype == torch.float32 else "bf16"
+        return restore, (self.as_saved(), None, precision, backbone.device, self.batch_size)
 
     # Predicting.
 
@@ -309,7 +313,8 @@ class Model:
             corrections = f", and corrected the labels of {corrected:,}" if corrected else ""
             told.append(f"Added {len(set(given.hashes) - known):,} photos{corrections}")
         classifier, held_out = self.classifier.refitted(changes.new, changes.origins, photos or None)
-        model = self.after(classifier, held_out, photos or None)
+        were_hard = given and self.outlook and are_harder(self.classifier, self.outlook, changes, given)
+        model = self.after(classifier, held_out, photos or None, self._saved.options.has_hard_photos or bool(were_hard))
         if self.calibration and not model.calibration:
             told.append("Its calibration cannot be rebuilt: run `protect calibrate`")
         say(". ".join(told) + ".")

@@ -1,8 +1,11 @@
 """What an update does to a model's tree, and how it is told."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from difflib import get_close_matches
 from shlex import quote
+
+import torch
 
 from protect.classifier.base import Classifier
 from protect.classifier.calibration import HeldOut
@@ -12,7 +15,7 @@ from protect.classifier.preset import HeadClassifier
 from protect.datasets.base import Labelled
 from protect.hierarchy.changes import Changes
 from protect.hierarchy.editing import TreeEditor
-from protect.hierarchy.tree import PATH_SEPARATOR, Tree, name_key
+from protect.hierarchy.tree import PATH_SEPARATOR, ROOT, Tree, name_key
 
 MISSPELT = 0.85  # a likeness to a known name
 
@@ -67,6 +70,21 @@ def _refuse_misspelling(name: str, place: str, tree: Tree) -> None:
 
 def _digits(text: str) -> str:
     return "".join(filter(str.isdigit, text))
+
+
+def are_harder(classifier: Classifier, outlook: Outlook, changes: Changes, given: Photos) -> bool:
+    """Whether it does clearly worse on new photos of its own classes than expected, as on suggestions or mistakes.
+
+    Such a sample holds too few of the confident mistakes that break a promise.
+    """
+    origins, old = changes.origins, classifier.tree
+    truth = torch.tensor([origins.get(target, ROOT) for target in given.targets.tolist()])
+    if not (count := int((is_known := old.is_leaf[truth]).sum())):
+        return False
+    best = torch.cat([classifier.score(rows.float()).logits.argmax(-1) for rows in given.features[is_known].split(256)])
+    expected = outlook.accuracy / 100
+    chance = 2 * math.sqrt(expected * (1 - expected) * (1 / count + 1 / outlook.photos))
+    return (old.leaves[best] == truth[is_known]).float().mean().item() < expected - max(chance, 0.05)
 
 
 def describe_gain(tree: Tree, before: Outlook | None, held_out: HeldOut, earlier: int) -> str:

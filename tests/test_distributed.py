@@ -7,9 +7,10 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from protect.cli import main
 from protect.configs.merge import flatten
 from protect.trainers.launch import launch
-from tests.support import run, words
+from tests.support import TAXONOMY, run, scene, words, write_photos
 
 CASES = [
     {"TRAINER.NAME": "CoOp_ProTeCt"},
@@ -91,3 +92,23 @@ def test_two_processes_give_what_one_gives(settings, tmp_path):
             torch.cat([t.flatten() for t in load_file(f / "model.safetensors").values()]) for f in (start, one, two)
         )
         assert (final[0] - final[1]).norm() < 1e-3 * (final[0] - initial).norm()
+
+
+def test_two_processes_fit_predict_and_evaluate_as_one_does(tiny, photos, tmp_path, monkeypatch, capsys):
+    train, test, runs = write_photos(tmp_path / "train", TAXONOMY, 5, draw=scene), photos / "test", []
+    for name in ("one", "two"):
+        options = ["--set", "MODEL.PRECISION", "fp32", "--batch-size", 7]
+        commands = [
+            ["fit", train, "--out", tmp_path / name, "--backbone", tiny, *options],
+            ["evaluate", tmp_path / name, test, *options],
+            ["predict", tmp_path / name, test, *options],
+        ]
+        runs.append([list(map(str, command)) for command in commands])
+    assert not any(map(main, runs[0]))
+    monkeypatch.setenv("PROTECT_CACHE", str(tmp_path / "cache"))
+    (tmp_path / "job.py").write_text(
+        "import json, sys; from protect import distributed; from protect.cli import main\n"
+        "with distributed.process_group(False): sys.exit(any(map(main, json.loads(sys.argv[1]))))"
+    )
+    shared = torchrun(tmp_path / "job.py", json.dumps(runs[1])).stdout
+    assert shared.replace(str(tmp_path / "two"), str(tmp_path / "one")) == capsys.readouterr().out

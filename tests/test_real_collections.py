@@ -223,3 +223,15 @@ def test_every_trainer_is_calibrated_without_spare_photos(fit, held_out, tmp_pat
     assert reached(model.evaluate(held_out))[95] > 94
     assert not model.predict(photo("snake", 0))[0].familiar
     torch.testing.assert_close(model.photos.roles.view(-1, 2).diff(), torch.zeros(160, 1, dtype=torch.long))
+
+
+def test_photos_added_for_being_hard_leave_the_promise_cautious(model, held_out, tmp_path):
+    pool = [(path, path.parent.name) for path in sorted(write(tmp_path, 12, first_scene=500).rglob("*.png"))]
+    answers = model.predict([path for path, _ in pool])
+    hardest = [pair for _, pair in sorted(zip((answer.probability for answer in answers), pool, strict=True))[:32]]
+    assert not model.update(pool).outlook.is_lower_bound
+    updated = model.update(hardest).update(rename={"dog": "hound"})
+    assert updated.outlook.is_lower_bound
+    assert updated.calibration.threshold(0.9) > 0.8 > model.calibration.threshold(0.9)
+    updated.calibrate([(path, path.parent.name) for path in held_out.rglob("*.png")])
+    assert not updated.outlook.is_lower_bound

@@ -3,7 +3,7 @@
 import json
 import sys
 
-from protect.trainers import distributed
+from protect import distributed
 from protect.trainers.launch import launch
 
 with distributed.process_group(use_cuda=False):

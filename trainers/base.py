@@ -17,6 +17,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 from yacs.config import CfgNode
 
+from protect import distributed
 from protect.classifier.saved_model import SavedModel, assign_tensors
 from protect.configs.merge import flatten
 from protect.console import say
@@ -25,7 +26,6 @@ from protect.datasets.build import build_dataset
 from protect.encoders.pipeline import check_readable
 from protect.hierarchy.metrics import Evaluation, Outcomes, judge
 from protect.hierarchy.tree import Tree
-from protect.trainers import distributed
 from protect.trainers.config import build_backbone
 from protect.trainers.data import Batch, Loader, augmentation_from
 from protect.trainers.loading import epoch_folder, find_model

@@ -15,6 +15,7 @@ from protect.classifier.familiarity import Evidence, Scores
 from protect.classifier.photos import Photos
 from protect.classifier.regression import MAX_LANDMARKS, labels_of
 from protect.classifier.saved_model import SavedModel, assign_tensors, learned_tensors
+from protect.classifier.sharing import shared_out
 from protect.encoders.backbone import Backbone
 from protect.encoders.image_files import Picture
 from protect.encoders.pipeline import Batch, Pipeline
@@ -53,7 +54,11 @@ class MethodClassifier(Classifier):
         method, backbone = self.method, self.method.backbone
         prompted = Pipeline(backbone.preprocessing, backbone.device, method.encode_images)
         pipeline = prompted if method.prompts_images else frozen_pipeline(method, cached=cached)
-        return (Batch(entries, rows.cpu()) for entries, rows in pipeline.batches(pictures, size))
+
+        def encode(own: Iterable[Picture]) -> Iterator[Batch]:
+            return (Batch(entries, rows.cpu()) for entries, rows in pipeline.batches(own, size))
+
+        return shared_out(encode, pictures, size)
 
     def by_name(self, labels: Sequence[Label]) -> Callable[[Tensor], Tensor]:
         scorer = Scorer(self.method, [self.tree.texts[x] if isinstance(x, int) else x for x in labels])

@@ -8,12 +8,12 @@ from typing import Any
 
 from yacs.config import CfgNode
 
+from protect import distributed
 from protect.configs.defaults import DEFAULTS
 from protect.configs.merge import canonical, coerce, merged, to_config
 from protect.datasets.registry import DATASET_REGISTRY
 from protect.encoders.backbone import Backbone, shared_backbone
 from protect.encoders.hardware import choose_device
-from protect.trainers import distributed
 from protect.trainers.conventions import as_upstream_means
 from protect.trainers.loading import describe_for_evaluation
 from protect.trainers.records import recorded_settings

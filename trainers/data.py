@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 from yacs.config import CfgNode
 
+from protect import distributed
 from protect.datasets.base import Datum
 from protect.encoders.backbone import Backbone
 from protect.encoders.image_files import Picture
 from protect.encoders.pictures import Augmentation
 from protect.encoders.pipeline import Pipeline, View
 from protect.encoders.workers import batched
-from protect.trainers import distributed
 
 Batch = dict[str, Any]
 TRANSFORMS = ("random_resized_crop", "random_flip", "center_crop", "normalize")

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from protect import distributed
 from protect.hierarchy.metrics import Evaluation, Outcomes, judge
 from protect.hierarchy.tree import Tree
-from protect.trainers import distributed
 from protect.trainers.inference import NodeScorer, stream_inputs
 from protect.trainers.method import Method
 

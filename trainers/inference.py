@@ -6,9 +6,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from protect import distributed
 from protect.encoders.pipeline import Pipeline
 from protect.hierarchy.tree import Tree
-from protect.trainers import distributed
 from protect.trainers.method import Method
 
 

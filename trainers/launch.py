@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from protect import distributed
 from protect.configs.merge import coerce
 from protect.console import say
-from protect.trainers import distributed
 from protect.trainers.config import build_config
 from protect.trainers.plugins import load_plugins
 from protect.trainers.registry import TRAINER_REGISTRY

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from yacs.config import CfgNode
 
+from protect import distributed
 from protect.classifier.saved_model import SavedModel, assign_tensors
 from protect.configs.merge import flatten
 from protect.console import say
@@ -17,7 +18,6 @@ from protect.datasets.base import DatasetBase, Datum
 from protect.encoders.pipeline import naming_all_unreadable
 from protect.hierarchy.cuts import evaluation_cuts
 from protect.hierarchy.metrics import Evaluation
-from protect.trainers import distributed
 from protect.trainers.base import TrainerX
 from protect.trainers.data import Batch
 from protect.trainers.evaluation import Evaluator

@@ -16,12 +16,12 @@ import torch
 from filelock import FileLock, Timeout
 from yacs.config import CfgNode
 
+from protect import distributed
 from protect.atomic import PARTIAL_PREFIX, write_files
 from protect.classifier.saved_model import DESCRIPTION_FILE, TENSOR_FILE
 from protect.configs.defaults import INCIDENTAL
 from protect.configs.merge import flatten
 from protect.console import is_aside
-from protect.trainers import distributed
 from protect.trainers.loading import EPOCH_PREFIX
 from protect.trainers.records import (
     CHECKPOINT_FILE,

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from yacs.config import CfgNode
 
+from protect import distributed
 from protect.datasets.base import DatasetBase, Datum
 from protect.encoders.workers import in_streams
-from protect.trainers import distributed
 from protect.trainers.loading import find_model, model_digest
 
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from protect import distributed
 from protect.encoders.prepared import Prepared
-from protect.trainers import distributed
 from protect.trainers.method import Method, Step
 from protect.trainers.objectives import CrossEntropy
 

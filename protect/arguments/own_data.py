@@ -24,7 +24,7 @@ def _add_encoding(parser: ArgumentParser, skipping: bool = True) -> None:
     add_reading_options(parser, skipping)
 
 
-def _add_model(parser: ArgumentParser, skipping: bool = True) -> None:
+def add_model(parser: ArgumentParser, skipping: bool = True) -> None:
     parser.add_argument("model", type=Path, help="a saved model, a run's folder, or an upstream checkpoint")
     parser.add_argument("--tree", metavar="FILE", help="another tree than the model's own")
     parser.add_argument(
@@ -60,7 +60,7 @@ def add_commands(add: Any) -> None:
     add_force(fit)
 
     predict = add("predict", "commands:predict", "label images")
-    _add_model(predict, skipping=False)
+    add_model(predict, skipping=False)
     predict.add_argument("images", nargs="+", help="image files, or folders to search")
     among = predict.add_mutually_exclusive_group()
     among.add_argument("--labels", nargs="+", metavar="LABEL", help="choose among these, of any granularity")
@@ -76,7 +76,7 @@ def add_commands(add: Any) -> None:
     predict.add_argument("--format", choices=("table", "csv", "jsonl"), default="table")
 
     evaluate = add("evaluate", "commands:evaluate", "measure a model on labelled images")
-    _add_model(evaluate)
+    add_model(evaluate)
     evaluate.add_argument("images", help=IMAGES_HELP)
     evaluate.add_argument("--json", action="store_true", help="print every figure as JSON")
     evaluate.add_argument("--report", type=Path, metavar="FILE.html", help="also write a page to explore")
@@ -84,7 +84,7 @@ def add_commands(add: Any) -> None:
     calibrate = add(
         "calibrate", "commands:calibrate", "calibrate a model on labelled images that it was not trained on"
     )
-    _add_model(calibrate)
+    add_model(calibrate)
     calibrate.add_argument("images", help=IMAGES_HELP)
     calibrate.add_argument("--out", required=True, type=Path, metavar="MODEL", help="the folder to save the model in")
     add_force(calibrate)
@@ -106,14 +106,14 @@ def _add_living_commands(add: Any) -> None:
     _add_encoding(inspect)
 
     suggest = add("suggest", "living_commands:suggest", "list the photos that are most worth labelling next")
-    _add_model(suggest, skipping=False)
+    add_model(suggest, skipping=False)
     suggest.add_argument("images", nargs="+", help="unlabelled image files, or folders to search")
     suggest.add_argument("--count", type=positive, default=50, metavar="N", help="how many to list (default: 50)")
     suggest.add_argument("--out", type=Path, metavar="FILE", help="a .csv, .tsv or .xlsx file, instead of printing CSV")
     add_force(suggest)
 
     update = add("update", "living_commands:update", "add photos, and add, rename, move or drop classes")
-    _add_model(update)
+    add_model(update)
     update.add_argument("images", nargs="?", help=f"new or corrected photos: {IMAGES_HELP}")
     update.add_argument("--out", required=True, type=Path, metavar="MODEL", help="the folder to save the model in")
     add_force(update)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from protect import distributed
 from protect.encoders.backbone import Backbone
 from protect.encoders.text import TextPrompt
-from protect.trainers import distributed
 from protect.trainers.native import register_method, register_twin
 from protect.trainers.prompts import LearnedContext, phrase_or_template, random_vectors
 
