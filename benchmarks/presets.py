@@ -17,6 +17,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
+import protect
 from benchmarks.photos import NAMES
 from benchmarks.situations import Encoded
 from protect.atomic import write_files
@@ -65,16 +66,21 @@ def balanced(is_right: Tensor, classes: Tensor) -> float:
 
 def promises(tree: Tree, held_out: HeldOut | None, scores: Scores, targets: Tensor) -> Figures:
     assert held_out
-    calibration, weights = Calibration.fit(tree, held_out), even_weights(targets).double()
-    kept = [promise for promise in PROMISES if calibration.can_promise(promise)]
+    figures = kept(tree, Calibration.fit(tree, held_out), scores, targets)
+    return figures | {"expected": Outlook.of(tree, held_out).accuracy}
+
+
+def kept(tree: Tree, calibration: Calibration, scores: Scores, targets: Tensor) -> Figures:
+    weights = even_weights(targets).double()
+    made = [promise for promise in PROMISES if calibration.can_promise(promise)]
     logits, doubt = calibration.tempered(tree, scores.logits), calibration.doubt(scores.evidence)
-    outcomes = hedged(tree, logits, doubt, targets, list(map(calibration.threshold, kept)))
+    outcomes = hedged(tree, logits, doubt, targets, list(map(calibration.threshold, made)))
     right, leaves, _ = (100 * weights @ outcomes / len(targets)).tolist()
-    figures = {f"{promise} reaches": value for promise, value in zip(kept, right, strict=True)}
-    figures |= {"leaves at 0.95": leaves[1]} if len(kept) > 1 else {}
+    figures = {f"{promise} reaches": value for promise, value in zip(made, right, strict=True)}
+    figures |= {"leaves at 0.95": leaves[1]} if len(made) > 1 else {}
     figures["flagged"] = balanced(doubt.known <= 0.5, targets)
     true = balanced(tree.leaves[logits.argmax(-1)] == targets, targets)
-    return figures | {"balanced": true, "expected": Outlook.of(tree, held_out).accuracy}
+    return figures | {"balanced": true}
 
 
 def logistic(data: Encoded, train: Photos, test: Photos, seed: int) -> float:
@@ -132,6 +138,23 @@ def bursts(data: Encoded, seed: int) -> Iterator[tuple[str, Figures]]:
     yield "bursts", promises(data.tree, fitted.learner.cross_validate(), fitted.score(test.features), test.targets)
 
 
+def best(data: Encoded, seed: int) -> Iterator[tuple[str, Figures]]:
+    """The whole of `fit --preset best` at 16 shots, which takes as long as encoding them ten times."""
+    train, test = data.draw(data.counts("16", seed), seed)
+    pairs = [(path, data.tree.full_name(node)) for path, node in zip(train.paths, train.targets.tolist(), strict=True)]
+    model = protect.fit(pairs, data.tree, preset="best", backbone=data.backbone, seed=seed)
+    assert model.calibration
+    assert model.outlook
+    features = torch.cat([batch.whole() for batch in model.classifier.batches(test.paths, 256)])
+    scores = model.classifier.score(features)
+    hits = {"fast": Fitted(data, train, seed).is_right(test), "best": scores.logits.argmax(-1) == data.labels(test)}
+    figures = {name: 100 * is_right.float().mean().item() for name, is_right in hits.items()}
+    yield (
+        "16 shots",
+        figures | kept(data.tree, model.calibration, scores, test.targets) | {"expected": model.outlook.accuracy},
+    )
+
+
 def absent(data: Encoded, seed: int) -> Iterator[tuple[str, Figures]]:
     """A tenth of the classes have no photos. They are in the tree and never occur, or occur and are not in the tree."""
     tree, counts = data.tree, torch.tensor(data.counts("absent", seed))
@@ -162,14 +185,16 @@ def absent(data: Encoded, seed: int) -> Iterator[tuple[str, Figures]]:
 
 
 CHECKS: dict[str, Callable[[Encoded, int], Iterator[tuple[str, Figures]]]] = {
-    check.__name__: check for check in (shots, uneven, absent, promise, bursts)
+    check.__name__: check for check in (shots, uneven, absent, promise, bursts, best)
 }
 
 
 def main() -> None:
     warnings.filterwarnings("ignore", module="sklearn")  # of one photo a class
     parser = ArgumentParser(description=__doc__)
-    parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"of {', '.join(CHECKS)}")
+    parser.add_argument(
+        "checks", nargs="*", metavar="CHECK", help=f"of {', '.join(CHECKS)}; by default all but the last"
+    )
     parser.add_argument("--backbone", default=DEFAULT_BACKBONE)
     parser.add_argument("--split", choices=("val", "test"), default="val", help="test is for the final figures alone")
     parser.add_argument("--datasets", nargs="+", choices=NAMES, default=NAMES)
@@ -180,7 +205,7 @@ def main() -> None:
     table: dict[tuple[str, str], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for name in arguments.datasets:
         data = Encoded(name, arguments.backbone, arguments.split)
-        for check in arguments.checks or CHECKS:
+        for check in arguments.checks or list(CHECKS)[:-1]:
             for seed in range(1, arguments.draws + 1):
                 file = (
                     arguments.results
