@@ -4,7 +4,7 @@ import sys
 
 import torch
 
-from benchmarks import interfaces, runtimes, steps
+from benchmarks import interfaces, runtimes, scale, steps
 from protect.terminal import format_table
 
 BENCHMARKS = {
@@ -21,6 +21,7 @@ BENCHMARKS = {
         interfaces.memory,
         interfaces.scaling,
         runtimes.runtimes,
+        scale.scale,
     )
 }
 
