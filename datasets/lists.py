@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from protect.datasets.base import Labelled, is_image
-from protect.datasets.folders import classes_of
+from protect.datasets.folders import SPLIT, classes_of
 from protect.hierarchy.files.cells import Row, read_rows, tidy_rows
 from protect.hierarchy.files.documents import DOCUMENTS
 from protect.hierarchy.files.ranks import paths_in
@@ -37,6 +37,7 @@ def read_list(file: Path, reading: Reading) -> list[Labelled]:
         groups = None  # it is the label
     labels = _labels(records, paths, [field for field in others if field is not groups], reading)
 
+    _refuse_mixed_splits(records, [field for field in others if field is not groups])
     images: dict[str, Labelled] = {}
     for row, (path, names) in enumerate(zip(_locate(records, paths, reading), labels, strict=True)):
         if not names:
@@ -50,6 +51,17 @@ def read_list(file: Path, reading: Reading) -> list[Labelled]:
                 f"{records.place(row)}: {paths.values[row]} has a second label, {label!r}, after {image.place}."
             )
     return list(images.values())
+
+
+def _refuse_mixed_splits(records: Records, fields: Sequence[Field]) -> None:
+    """Read whole, such a list would train on its test set."""
+    for field in fields if len(fields) > 1 else ():
+        values = sorted(set(map(name_key, set(field.values))))
+        if len(values) > 1 and all(map(SPLIT.fullmatch, values)):
+            raise ValueError(
+                f"{records.file} mixes {' and '.join(values)} images. Keep the rows of one of them, "
+                "or delete that column to use them all."
+            )
 
 
 def is_list(file: Path, reading: Reading) -> bool:

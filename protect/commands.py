@@ -77,7 +77,7 @@ def fit(arguments: Namespace) -> None:
     save_model(fitting.fit(arguments.images, arguments.tree, settings=_settings(arguments), **options), arguments)
 
 
-def _printer(output_format: str, is_ranked: bool) -> Callable[[Prediction], None]:
+def _printer(output_format: str, is_ranked: bool, is_hedged: bool) -> Callable[[Prediction], None]:
     def as_jsonl(result: Prediction) -> None:
         row = {"image": result.image} | asdict(result)
         print(json.dumps(row if is_ranked else {key: row[key] for key in row if key != "top"}, ensure_ascii=False))
@@ -92,7 +92,7 @@ def _printer(output_format: str, is_ranked: bool) -> Callable[[Prediction], None
             image = " " * len(str(result.image)) if rank else result.image
             label = PATH_SEPARATOR.join(entry.path) or entry.label
             if not (result.familiar or rank):
-                label = f"none of these (nearest: {label})" if entry.path else f"{label} (none of these)"
+                label = f"{label} (of no known leaf)" if is_hedged else f"none of these (nearest: {label})"
             print(f"{image}  {entry.probability:6.1%}  {label}")
 
     writer = csv.writer(sys.stdout, lineterminator="\n")
@@ -113,7 +113,7 @@ def predict(arguments: Namespace) -> int:
     if outside := [label for label in arguments.labels or () if not model.tree.matches(label)]:
         hint = suggestion(outside[0], model.tree.names[1:])
         print(f"All labels are scored by name, because {outside[0]!r} is not in the tree.{hint}", file=sys.stderr)
-    show, unreadable = _printer(arguments.format, arguments.top > 1), 0
+    show, unreadable = _printer(arguments.format, arguments.top > 1, arguments.accuracy is not None), 0
     # On a terminal the answers are the progress.
     hides_bar = sys.stdout.isatty() or not sys.stderr.isatty()
     for result in tqdm(results, "Predicting", leave=False, unit=" images", delay=2, disable=hides_bar):

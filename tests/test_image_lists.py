@@ -179,3 +179,12 @@ def test_links_that_loop_or_lead_nowhere(tmp_path):
     for name, target in {"self": "self", "x": "y", "y": "x", "up": "..", "gone": "absent"}.items():
         (tmp_path / "in" / name).symlink_to(target)
     assert list(walk_images(tmp_path / "in")) == [str(tmp_path / "in/a.jpg")]
+
+
+def test_a_list_of_several_splits_is_refused(photos, tmp_path):
+    rows = [f"{photos}/train/tree/0.png,tree,train\n", f"{photos}/test/vehicle/car/0.png,car,Test\n"]
+    (tmp_path / "list.csv").write_text("path,label,split\n" + "".join(rows))
+    with pytest.raises(ValueError, match="mixes test and train images"):
+        read_labelled(tmp_path / "list.csv")
+    (tmp_path / "list.csv").write_text("path,label,split\n" + "".join(rows).replace("Test", "train"))
+    assert len(read_labelled(tmp_path / "list.csv")) == 2
