@@ -35,6 +35,9 @@ class Trial(NamedTuple):
     similarities: Tensor
     alone: Tensor  # whether it had no photo of their class
 
+    def rows(self, mask: Tensor) -> "Trial":
+        return Trial(self.regression, self.chosen[mask], self.similarities[mask], self.alone[mask])
+
 
 class Learner:
     """`prompts` are the leaves' unit text features, [kind of prompt, leaf, dim]."""
@@ -63,29 +66,31 @@ class Learner:
     @cached_property
     def blend(self) -> Blend:
         """What this collection's photos and names are worth, from how its held-out photos fare."""
-        bases, terms, labels, bare = [], [], [], []
-        spreads = torch.tensor(BLEND_SPREADS)
-        units = [Blend(*unit) for unit in spreads.diag().tolist()]
-        # The only photo of a class, held out, stands for a leaf that the model will not have.
-        for trial, counts in [
-            *((trial, ~trial.alone) for trial in self._trials(ENOUGH_HELD_OUT)),
-            *((trial, torch.ones_like(trial.alone)) for trial in self._name_trials),
-        ]:
-            own, base = self.collection.labels[trial.chosen], self._score(trial, Blend()).logits
-            contenders = base.scatter(1, own[:, None], torch.inf).topk(min(CONTENDERS, base.shape[1])).indices
-            changes = [(self._score(trial, unit).logits - base).gather(1, contenders) for unit in units]
-            bases.append(base.gather(1, contenders)[counts])
-            terms.append(torch.stack(changes, dim=-1)[counts])
-            labels.append(own[counts])
-            bare.append(trial.alone[counts])
-        if not sum(map(len, labels)):
+        # The only scene of a class, held out, stands for a leaf that the model will not have.
+        natural = [trial.rows(~trial.alone) for trial in self._trials(ENOUGH_HELD_OUT)]
+        trials = [trial for trial in (*natural, *self._name_trials) if len(trial.chosen)]
+        if not trials:
             return Blend()
-        classes = torch.cat(labels)
-        weights = torch.ones(len(classes)) if self.by_frequency else even_weights(classes)
-        weights = weights.where(~torch.cat(bare), PHOTOLESS_SHARE * weights)
-        found = softmax_regression(torch.cat(terms), 0 * classes, weights, torch.zeros(4), 1.0, torch.cat(bases))
-        photos, names, crowding, bonus = (found * spreads).tolist()
+        labels = self.collection.labels[torch.cat([trial.chosen for trial in trials])]
+        is_bare = torch.cat([trial.alone for trial in trials])
+        # A leaf that has photos, and is never the right answer here, would teach it to distrust leaves like that.
+        is_untried = (self._regression.photos > 0).index_fill(0, labels[~is_bare], False)
+        bases, terms = map(torch.cat, zip(*(self._blend_terms(trial, is_untried) for trial in trials), strict=True))
+
+        weights = torch.ones(len(labels)) if self.by_frequency else even_weights(labels)
+        weights = weights.where(~is_bare, PHOTOLESS_SHARE * weights)
+        found = softmax_regression(terms, torch.zeros_like(labels), weights, torch.zeros(len(Blend())), 1.0, bases)
+        photos, names, crowding, bonus = (found * torch.tensor(BLEND_SPREADS)).tolist()
         return Blend(max(photos, LEAST_SHARE - 1), max(names, -1), crowding, bonus)
+
+    def _blend_terms(self, trial: Trial, is_untried: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits of each photo's own leaf and then of its rivals, and what one spread of each term adds to them."""
+        own, base = self.collection.labels[trial.chosen, None], self._score(trial, Blend()).logits
+        competing = base.masked_fill(is_untried, -1e4).scatter(1, own, base.gather(1, own))
+        contenders = competing.scatter(1, own, torch.inf).topk(min(CONTENDERS, base.shape[1])).indices
+        units = [Blend(*unit) for unit in torch.tensor(BLEND_SPREADS).diag().tolist()]
+        changes = [(self._score(trial, unit).logits - base).gather(1, contenders) for unit in units]
+        return competing.gather(1, contenders), torch.stack(changes, dim=-1)
 
     def cross_validate(self, enough: int = ENOUGH_HELD_OUT) -> HeldOut | None:
         """Scores for about `enough` photos, weighted so that they stand for every leaf."""
@@ -119,7 +124,8 @@ class Learner:
 
     def _score(self, trial: Trial, blend: Blend) -> Scores:
         embeddings, labels = self.examples.embeddings[trial.chosen].float(), self.collection.labels[trial.chosen]
-        return trial.regression.leaves(blend).score_similar(trial.similarities, embeddings, labels)
+        leaves = trial.regression.leaves(blend, self._regression.photos)
+        return leaves.score_similar(trial.similarities, embeddings, labels)
 
     def _generator(self) -> torch.Generator:
         return torch.Generator().manual_seed(self.seed)

@@ -108,10 +108,16 @@ class Regression:
         centre = even_weights(examples.targets[chosen]) @ embeddings / len(chosen)
         return cls(kernel, votes, photos, names, embeddings, centre, by_frequency)
 
-    def leaves(self, blend: Blend) -> Leaves:
+    def leaves(self, blend: Blend, all_photos: Tensor | None = None) -> Leaves:
+        """A fold gives `all_photos`, or the blend would learn that the answer is a leaf that has lost one."""
         photos, text, has_photos = self.photos, self.names.text, self.photos > 0
-        logs = photos.clamp(min=1).log()
-        photo_bias = BIAS(photos) + (CROWDING + blend.crowding) * (logs - logs[has_photos].mean())
+
+        def crowd(counts: Tensor) -> Tensor:
+            logs = counts.clamp(min=1).log()
+            return logs - logs[has_photos].mean()
+
+        photo_bias = BIAS(photos) + CROWDING * crowd(photos)
+        photo_bias += blend.crowding * crowd(photos if all_photos is None else all_photos)
         photo_bias = photo_bias.where(has_photos, BIAS.none + blend.bonus)
 
         mean_logits, name_share = text @ self.centre, 1 + blend.names * has_photos
