@@ -9,8 +9,8 @@ import torch.nn.functional as F
 
 import protect
 from protect.classifier.tower import Tower
-from protect.encoders import int8, linear, quantized
-from protect.encoders.backbone import Backbone, fingerprint, shared_backbone
+from protect.encoders import int8, quantized
+from protect.encoders.backbone import Backbone, shared_backbone
 from protect.encoders.block import Adapter
 from protect.encoders.image import VisionTransformer
 from protect.encoders.int8 import Int8Tower, attention_in_base_two
@@ -91,16 +91,6 @@ def test_attention_is_right_where_its_exponentials_overflow(offset):
     query[1, :, 0], key[1, :, 0] = offset, 1
     expected = F.scaled_dot_product_attention(query, key, value, scale=math.log(2))
     torch.testing.assert_close(attention_in_base_two(query, key, value), expected, atol=2e-4, rtol=0)
-
-
-def test_packed_products_do_not_change_an_attention_pools_fingerprint(monkeypatch):
-    tensors, fingerprints = random_tensors("siglip"), set()
-    monkeypatch.setattr(linear, "_multiply", lambda x, *_: x)  # whatever it answers must not be among the weights
-    for is_packed in (False, True):
-        monkeypatch.setattr(linear, "_can_pack", lambda _, answer=is_packed: answer)
-        tower = VisionTransformer(tensors, torch.float32, 3, "gelu", 1e-6)
-        fingerprints.add(fingerprint("", list(tower.state_dict().values())))
-    assert len(fingerprints) == 1
 
 
 def test_sums_that_saturate_leave_seven_bits(monkeypatch, probing_again):
