@@ -315,13 +315,18 @@ def test_an_upstream_checkpoint_predicts(tiny, backbone, owl, tmp_path, capsys):
 
 
 @pytest.mark.parametrize("name", ["CoOp_ProTeCt", "KernelHead", "LoRAHead"])
-def test_models_of_format_version_1_still_open(tiny, name):
+@pytest.mark.parametrize("version", [1, 2])
+def test_models_of_each_format_version_still_open(tiny, name, version, tmp_path):
     """The fixtures are never regenerated: they stand for what users have on disk."""
-    folder = FIXTURES / "format_1"
-    model = protect.load(folder / name, settings={"MODEL.BACKBONE.NAME": tiny, "MODEL.PRECISION": "fp32"})
-    for question in json.loads((folder / name / "answers.json").read_text()):
-        (result,) = model.predict(folder / "picture.png", top=9, **question["options"])
-        assert {entry.label: entry.probability for entry in result.top} == pytest.approx(question["answers"], abs=1e-3)
+    folder, settings = FIXTURES / f"format_{version}", {"MODEL.BACKBONE.NAME": tiny, "MODEL.PRECISION": "fp32"}
+    opened = protect.load(folder / name, settings=settings)
+    opened.save(tmp_path)
+    for model in (opened, protect.load(tmp_path, settings=settings)):
+        assert len(model.photos or ()) == (30 if version > 1 else 0)
+        for question in json.loads((folder / name / "answers.json").read_text()):
+            (result,) = model.predict(folder / "picture.png", top=9, **question["options"])
+            answers = {entry.label: entry.probability for entry in result.top}
+            assert answers == pytest.approx(question["answers"], abs=1e-3)
 
 
 def test_the_cache_is_listed_and_cleared(fit, photos, tmp_path, monkeypatch, capsys):
