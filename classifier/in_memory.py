@@ -10,7 +10,7 @@ from protect.classifier.tables import Table, table_of
 from protect.datasets.base import Labelled, is_image
 from protect.datasets.lists import GROUP, LABEL_HEADINGS
 from protect.hierarchy.reading import Reading
-from protect.hierarchy.tree import PATH_SEPARATOR
+from protect.hierarchy.tree import levels_in
 
 Row = tuple[Any, Any, Any]  # an image, its label and its group
 FORMS = "a folder, a list file, pairs such as zip(images, labels), a pandas table or a Hugging Face dataset"
@@ -35,7 +35,7 @@ def read_in_memory(source: Any, reading: Reading) -> list[Labelled]:
 
 def names_in(label: Any) -> tuple[str, ...]:
     """A label is a name, a number, `A > B`, or a tuple of the levels."""
-    levels = map(_text, label) if isinstance(label, tuple) else _text(label).split(PATH_SEPARATOR)
+    levels = map(_text, label) if isinstance(label, tuple) else levels_in(_text(label))
     return tuple(filter(None, levels))
 
 

@@ -18,7 +18,7 @@ from protect.hierarchy.files.records import Field, Records, find_header, items_o
 from protect.hierarchy.files.sources import read_records
 from protect.hierarchy.files.vocabulary import IMAGE_FILE, PARENT, TEXT, all_are, plain_id
 from protect.hierarchy.reading import Reading
-from protect.hierarchy.tree import PATH_SEPARATOR, name_key
+from protect.hierarchy.tree import PATH_SEPARATOR, levels_in, name_key
 
 # Of these, the first that a list has is its label.
 LABEL_HEADINGS = [re.compile(keys) for keys in ("labels?", "class|classname|category|species", "taxon", "name")]
@@ -162,7 +162,7 @@ def _labels(records: Records, paths: Field, others: Sequence[Field], reading: Re
 def _cell_labels(records: Records, field: Field) -> list[tuple[str, ...]]:
     @cache
     def names_in(value: str) -> tuple[str, ...]:
-        return tuple(value.split(PATH_SEPARATOR)) if value else ()
+        return tuple(levels_in(value)) if value else ()
 
     if not field.has_lists:
         return list(map(names_in, field.values))

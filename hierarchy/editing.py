@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from protect.hierarchy.building import TreeBuilder
 from protect.hierarchy.changes import Changes
-from protect.hierarchy.tree import PATH_SEPARATOR, ROOT, Tree, name_key
+from protect.hierarchy.tree import ROOT, Tree, levels_in, name_key
 
 
 class TreeEditor:
@@ -12,7 +12,7 @@ class TreeEditor:
 
     def __init__(self, old: Tree, rename: Mapping[str, str], drop: Collection[str]) -> None:
         self._old, self._builder, self._destinations = old, TreeBuilder(), {ROOT: ROOT}
-        renamed = {old.find(before): after.split(PATH_SEPARATOR) for before, after in rename.items()}
+        renamed = {old.find(before): levels_in(after) for before, after in rename.items()}
         dropped = {old.find(name) for name in drop}
         if both := dropped & renamed.keys():
             raise ValueError(f"{old.names[min(both)]!r} cannot be both renamed and dropped.")

@@ -1,5 +1,6 @@
 """A tree as a parent array, with the batched reductions that everything else is built from."""
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -18,6 +19,11 @@ PATH_SEPARATOR = " > "
 def name_key(name: str) -> str:
     """Names are the same whatever their letter case, Unicode form, underscores, spacing and final full stop."""
     return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").casefold().split()).rstrip(". ")
+
+
+def levels_in(path: str) -> list[str]:
+    """The names in `A > B`, whatever kind of space stands around the sign."""
+    return re.split(r"\s>\s", path)
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
@@ -145,7 +151,7 @@ class Tree(nn.Module):
 
     def matches(self, name: str) -> list[int]:
         """The nodes called `name`, or whose path ends as `bird > crane` or `bird/crane` does."""
-        spellings = ([name], name.split(PATH_SEPARATOR), name.split(">"), name.split("/"))
+        spellings = ([name], levels_in(name), name.split(">"), name.split("/"))
         return next(filter(None, map(self.ending_in, spellings)), [])
 
     def find(self, name: str, above: Sequence[str] = (), prefer_leaf: bool = True) -> int:

@@ -188,3 +188,8 @@ def test_a_list_of_several_splits_is_refused(photos, tmp_path):
         read_labelled(tmp_path / "list.csv")
     (tmp_path / "list.csv").write_text("path,label,split\n" + "".join(rows).replace("Test", "train"))
     assert len(read_labelled(tmp_path / "list.csv")) == 2
+
+
+def test_a_label_is_a_path_with_any_kind_of_space(photos, tmp_path):
+    (tmp_path / "list.csv").write_text(f"path,label\n{photos}/train/tree/0.png,plant\xa0>\xa0tree\n", encoding="utf-8")
+    assert read_labelled(tmp_path / "list.csv")[0].names == ("plant", "tree")

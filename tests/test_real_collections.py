@@ -119,7 +119,7 @@ def test_a_class_with_one_photo_or_none_is_found(fit, tmp_path, lions):
 
 
 def test_leaves_without_photos_take_few_from_their_neighbours(model, fit, train, held_out):
-    larger = fit(train, tree_of([*LEAVES, "apple/apple e"]))
+    larger = fit(train, tree_of([*LEAVES, "apple/apple a organic", "cat/cat b organic"]))
     assert larger.evaluate(held_out)["leaf_accuracy"] > model.evaluate(held_out)["leaf_accuracy"] - 3
 
 

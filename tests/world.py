@@ -56,7 +56,7 @@ def knowing_backbone(folder, monkeypatch):
 
     @cache
     def text(name):
-        own = F.normalize(embedding([name]) - centre, dim=0)
+        own = F.normalize(embedding([name.removesuffix(" organic")]) - centre, dim=0)
         error = F.normalize(torch.tensor(texture(name, "text")).flatten()[:64].float(), dim=0)
         both = 0.55 * error if name == "thing" else own + NAME_NOISE * error
         return F.normalize(both - (both @ centre) * centre / centre.square().sum() + 0.5 * centre, dim=0)

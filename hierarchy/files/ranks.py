@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from protect.hierarchy.files.records import Field, Records
-from protect.hierarchy.tree import PATH_SEPARATOR, name_key
+from protect.hierarchy.tree import PATH_SEPARATOR, levels_in, name_key
 
 NO_RANK = ("n/a", "na", "-", "null")
 
@@ -32,7 +32,7 @@ def _joined_ranks(records: Records, fields: Sequence[Field]) -> Iterator[Sequenc
         # In a table, empty cells before the first name repeat the row above, as merged cells do.
         inherited = next(index for index, cell in enumerate(cells) if cell) if above and records.lines else 0
         above = above[:inherited] + cells[inherited:]
-        yield [part for cell in above if cell for part in cell.split(PATH_SEPARATOR)]
+        yield [part for cell in above if cell for part in levels_in(cell)]
 
 
 def split_path(line: str, slashes: bool = True) -> list[str]:

@@ -14,7 +14,7 @@ from protect.hierarchy.files.records import Field, Records
 from protect.hierarchy.files.sources import known_names
 from protect.hierarchy.files.vocabulary import CHILDREN, CODE, IDENTIFIER, NAME, PARENT, TEXT, plain_id
 from protect.hierarchy.reading import Reading
-from protect.hierarchy.tree import PATH_SEPARATOR, name_key
+from protect.hierarchy.tree import levels_in, name_key
 
 LEADING_WNID = re.compile(r"[a-z]\d{8} ")
 
@@ -180,5 +180,5 @@ class _Layout:
 
     def _add_flat(self, names: Sequence[str]) -> None:
         for row, name in enumerate(names):
-            path = name.split(PATH_SEPARATOR) if self.records.lines else [name]
+            path = levels_in(name) if self.records.lines else [name]
             self.builder.add_path(path, self.texts[row], self.records.place(row))
