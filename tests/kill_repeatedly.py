@@ -25,6 +25,8 @@ while True:
     with os.fdopen(reader) as output:
         if kills < wanted:
             output.readline()  # the log's first line comes before any feature is cached or any step taken
+            if kills == wanted // 2:  # on a slow machine, every kill would otherwise come before the first step
+                next(line for line in output if line.startswith("epoch ["))
             time.sleep(generator.uniform(0, 0.006 * (kills + 1)))
             os.kill(child, signal.SIGKILL)
         output.read()
