@@ -18,7 +18,7 @@ EXAMPLE = re.compile(r"```(bash|python)\n(.*?)```", re.DOTALL)
 def workspace(tiny, photos, data_root, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PROTECT_CACHE", str(tmp_path / "cache"))
-    for module in ("checkpoints", "inspection"):
+    for module in ("inspection", "checkpoints"):  # in this order, or importing the first would keep the stand-in
         monkeypatch.setattr(f"protect.encoders.{module}.resolve", lambda _: (f"local-dir:{tiny}", None))
     links = {"photos": photos / "train", "held-out": photos / "test", "data": data_root, "docs": REPO / "docs"}
     for name, target in (links | {"taxonomy.txt": data_root / "tree.txt"}).items():
