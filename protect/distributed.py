@@ -1,6 +1,7 @@
 """Share a step among the processes of a `torchrun` job. In a single process all of this does nothing."""
 
 import os
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -27,6 +28,8 @@ def process_group(use_cuda: bool = True) -> Iterator[None]:
         yield
     finally:
         dist.destroy_process_group()
+        # Gloo's threads need the interpreter to free their last tensors, and abort a process that is already exiting.
+        time.sleep(0.5)
 
 
 def world_size() -> int:
