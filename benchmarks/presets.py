@@ -17,70 +17,25 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
-import protect
+from benchmarks.best import base_to_new, best, best_few
+from benchmarks.fitted import Figures, Fitted, balanced, percent, promises
 from benchmarks.photos import NAMES
 from benchmarks.situations import Encoded
 from protect.atomic import write_files
-from protect.classifier.calibration import Calibration, HeldOut
-from protect.classifier.collection import Collection
+from protect.classifier.calibration import Calibration
 from protect.classifier.estimation import even_weights
-from protect.classifier.familiarity import Scores
 from protect.classifier.names import NameReader
-from protect.classifier.outlook import Outlook
 from protect.classifier.photos import Photos
 from protect.classifier.preset import HeadClassifier, Recipe
 from protect.fitting import DEFAULT_BACKBONE
-from protect.hierarchy.analysis import hedged
-from protect.hierarchy.tree import Tree
 from protect.terminal import format_table
 
-Figures = dict[str, float]
-PROMISES = (0.9, 0.95, 0.99)
 STRENGTHS = (1.0, 10.0, 100.0, 1000.0, 10000.0)  # logistic regression's C
-
-
-class Fitted:
-    """What `fit` does once the photos are encoded, but for the inner nodes' rows, which no figure here reads."""
-
-    def __init__(self, data: Encoded, photos: Photos, seed: int, tree: Tree | None = None) -> None:
-        self.data, self.tree = data, tree or data.tree
-        self.collection = Collection(photos.without_copies(), self.tree, data.tower.layout)
-        self.learner = Recipe(NameReader(data.tower.backbones[0]), seed=seed).learner(self.collection)
-
-    def score(self, features: Tensor) -> Scores:
-        points = self.collection.standardizer(features)
-        return self.learner.leaves.score(points, features[:, : self.data.tower.backbones[0].dim].float())
-
-    def is_right(self, photos: Photos) -> Tensor:
-        return self.tree.leaves[self.score(photos.features).logits.argmax(-1)] == photos.targets
 
 
 def zero_shot_is_right(data: Encoded, photos: Photos) -> Tensor:
     classifier = HeadClassifier.zero_shot(data.tower, data.tree, Recipe(NameReader(data.tower.backbones[0])))
     return classifier.score(photos.features).logits.argmax(-1) == data.labels(photos)
-
-
-def balanced(is_right: Tensor, classes: Tensor) -> float:
-    return 100 * (even_weights(classes) * is_right).mean().item()
-
-
-def promises(tree: Tree, held_out: HeldOut | None, scores: Scores, targets: Tensor) -> Figures:
-    assert held_out
-    figures = kept(tree, Calibration.fit(tree, held_out), scores, targets)
-    return figures | {"expected": Outlook.of(tree, held_out).accuracy}
-
-
-def kept(tree: Tree, calibration: Calibration, scores: Scores, targets: Tensor) -> Figures:
-    weights = even_weights(targets).double()
-    made = [promise for promise in PROMISES if calibration.can_promise(promise)]
-    logits, doubt = calibration.tempered(tree, scores.logits), calibration.doubt(scores.evidence)
-    outcomes = hedged(tree, logits, doubt, targets, list(map(calibration.threshold, made)))
-    right, leaves, _ = (100 * weights @ outcomes / len(targets)).tolist()
-    figures = {f"{promise} reaches": value for promise, value in zip(made, right, strict=True)}
-    figures |= {"leaves at 0.95": leaves[1]} if len(made) > 1 else {}
-    figures["flagged"] = balanced(doubt.known <= 0.5, targets)
-    true = balanced(tree.leaves[logits.argmax(-1)] == targets, targets)
-    return figures | {"balanced": true}
 
 
 def logistic(data: Encoded, train: Photos, test: Photos, seed: int) -> float:
@@ -103,7 +58,7 @@ def shots(data: Encoded, seed: int) -> Iterator[tuple[str, Figures]]:
     for count in ("1", "4", "16"):
         train, test = data.draw(data.counts(count, seed), seed)
         hits = {"zero-shot": zero_shot_is_right(data, test), "fast": Fitted(data, train, seed).is_right(test)}
-        figures = {name: 100 * is_right.float().mean().item() for name, is_right in hits.items()}
+        figures = {name: percent(is_right) for name, is_right in hits.items()}
         yield f"{count} shots", figures | {"logistic": logistic(data, train, test, seed)}
 
 
@@ -138,21 +93,27 @@ def bursts(data: Encoded, seed: int) -> Iterator[tuple[str, Figures]]:
     yield "bursts", promises(data.tree, fitted.learner.cross_validate(), fitted.score(test.features), test.targets)
 
 
-def best(data: Encoded, seed: int) -> Iterator[tuple[str, Figures]]:
-    """The whole of `fit --preset best` at 16 shots, which takes as long as encoding them ten times."""
-    train, test = data.draw(data.counts("16", seed), seed)
-    pairs = [(path, data.tree.full_name(node)) for path, node in zip(train.paths, train.targets.tolist(), strict=True)]
-    model = protect.fit(pairs, data.tree, preset="best", backbone=data.backbone, seed=seed)
-    assert model.calibration
-    assert model.outlook
-    features = torch.cat([batch.whole() for batch in model.classifier.batches(test.paths, 256)])
-    scores = model.classifier.score(features)
-    hits = {"fast": Fitted(data, train, seed).is_right(test), "best": scores.logits.argmax(-1) == data.labels(test)}
-    figures = {name: 100 * is_right.float().mean().item() for name, is_right in hits.items()}
-    yield (
-        "16 shots",
-        figures | kept(data.tree, model.calibration, scores, test.targets) | {"expected": model.outlook.accuracy},
-    )
+def unlabelled(data: Encoded, seed: int) -> Iterator[tuple[str, Figures]]:
+    for situation, is_messy in (("1", False), ("4", False), ("16", False), ("dealt", False), ("1", True), ("4", True)):
+        train, test = data.draw(data.counts(situation, seed), seed)
+        others, test = data.unlabelled(train, test, is_messy, seed)
+        fitted = Fitted(data, train, seed, unlabelled=others)
+        figures = {"without": balanced(Fitted(data, train, seed).is_right(test), test.targets)}
+        figures |= promises(data.tree, fitted.learner.cross_validate(), fitted.score(test.features), test.targets)
+        yield situation + ", uneven with strangers" * is_messy, figures
+
+
+def precision(data: Encoded, seed: int) -> Iterator[tuple[str, Figures]]:
+    """Fitted in floating point or in int8, and run in either."""
+    exact, rounding = data.draw(data.counts("16", seed), seed), replace(data, precision="int8")
+    draws = {"float": exact, "int8": [rounding.encode(data.items(photos)) for photos in exact]}
+    for fitted_in, (train, _) in draws.items():
+        fitted = Fitted(data, train, seed)
+        held_out = fitted.learner.cross_validate()
+        for run_in, (_, test) in draws.items():
+            figures = {"leaf": percent(fitted.is_right(test)), "zero-shot": percent(zero_shot_is_right(data, test))}
+            figures |= promises(data.tree, held_out, fitted.score(test.features), test.targets)
+            yield f"{fitted_in} to {run_in}", figures
 
 
 def absent(data: Encoded, seed: int) -> Iterator[tuple[str, Figures]]:
@@ -178,14 +139,15 @@ def absent(data: Encoded, seed: int) -> Iterator[tuple[str, Figures]]:
             "found by name": balanced(with_names[~is_known], test.targets[~is_known]),
             "found by zero-shot": balanced(zero_shot_is_right(data, test)[~is_known], test.targets[~is_known]),
             "AUROC": 100 * roc_auc_score(is_known, doubt.known, sample_weight=even_weights(test.targets)),
-            "strangers flagged": 100 * (far.known <= 0.5).float().mean().item(),
+            "strangers flagged": percent(far.known <= 0.5),
             "own flagged": balanced(doubt.known[is_known] <= 0.5, known.targets),
         },
     )
 
 
+QUICK = (shots, uneven, absent, promise, bursts, unlabelled)
 CHECKS: dict[str, Callable[[Encoded, int], Iterator[tuple[str, Figures]]]] = {
-    check.__name__: check for check in (shots, uneven, absent, promise, bursts, best)
+    check.__name__: check for check in (*QUICK, precision, best, best_few, base_to_new)
 }
 
 
@@ -193,7 +155,7 @@ def main() -> None:
     warnings.filterwarnings("ignore", module="sklearn")  # of one photo a class
     parser = ArgumentParser(description=__doc__)
     parser.add_argument(
-        "checks", nargs="*", metavar="CHECK", help=f"of {', '.join(CHECKS)}; by default all but the last"
+        "checks", nargs="*", metavar="CHECK", help=f"of {', '.join(CHECKS)}; by default the first {len(QUICK)}"
     )
     parser.add_argument("--backbone", default=DEFAULT_BACKBONE)
     parser.add_argument("--split", choices=("val", "test"), default="val", help="test is for the final figures alone")
@@ -205,7 +167,7 @@ def main() -> None:
     table: dict[tuple[str, str], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for name in arguments.datasets:
         data = Encoded(name, arguments.backbone, arguments.split)
-        for check in arguments.checks or list(CHECKS)[:-1]:
+        for check in arguments.checks or list(CHECKS)[: len(QUICK)]:
             for seed in range(1, arguments.draws + 1):
                 file = (
                     arguments.results

@@ -13,6 +13,7 @@ from torch import Tensor
 from benchmarks.photos import NAMES, collection
 from protect.atomic import appearing
 from protect.classifier.estimation import rank_in_class
+from protect.classifier.guessing import MOST_UNLABELLED
 from protect.classifier.photos import Photos
 from protect.classifier.regression import labels_of
 from protect.classifier.tower import Tower, open_backbones
@@ -58,10 +59,11 @@ class Encoded:
     name: str
     backbone: str
     split: str
+    precision: str = "auto"
 
     @cached_property
     def tower(self) -> Tower:
-        return Tower(open_backbones(self.backbone, "auto", choose_device()))
+        return Tower(open_backbones(self.backbone, self.precision, choose_device()))
 
     @cached_property
     def tree(self) -> Tree:
@@ -69,6 +71,11 @@ class Encoded:
 
     def encode(self, items: Sequence[Datum]) -> Photos:
         return encode_photos(self.tower, items, self.tree, 256, None)
+
+    def items(self, photos: Photos) -> list[Datum]:
+        own = collection(self.name)
+        item_at = {item.impath: item for item in (*own.pool, *own.val, *own.test)}
+        return [item_at[path] for path in photos.paths]
 
     def labels(self, photos: Photos) -> Tensor:
         return labels_of(self.tree, photos.targets)
@@ -111,6 +118,22 @@ class Encoded:
         items = [item for item, is_chosen in zip(collection(self.name).pool, chosen, strict=True) if is_chosen]
         measured = self.held_out if self.split == "test" or collection(self.name).val else self.pool.where(ranks >= 8)
         return self.encode([shot for item in items for shot in burst_of(item)]), measured
+
+    def unlabelled(self, train: Photos, measured: Photos, is_messy: bool, seed: int) -> tuple[Tensor, Photos]:
+        """Features of the pool's other photos, and the photos to measure on, which are none of them."""
+        generator = torch.Generator().manual_seed(seed)
+        if self.split == "val" and not collection(self.name).val:
+            measured = measured.where(rank_in_class(measured.targets) % 3 == 0)
+        taken = {*train.paths, *measured.paths}
+        others = self.pool.where(torch.tensor([path not in taken for path in self.pool.paths]))
+        features = others.features
+        if is_messy:  # each class keeps from none to all of its photos, and a fifth are strangers
+            shares = torch.rand(len(self.tree), generator=generator).square()
+            features = features[torch.rand(len(others), generator=generator) < shares[others.targets]]
+            strangers = replace(self, split="val").strangers.half()
+            chosen = torch.randperm(len(strangers), generator=generator)[: len(features) // 4]
+            features = torch.cat([features, strangers[chosen]])
+        return features[torch.randperm(len(features), generator=generator)[:MOST_UNLABELLED]], measured
 
     @cached_property
     def strangers(self) -> Tensor:

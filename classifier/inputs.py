@@ -19,7 +19,7 @@ from protect.encoders.pictures import Preprocessing
 FORMS = "An image is a path, bytes, an open file, a PIL image, a tensor or an array"
 
 
-def pictures_in(images: Any, preprocessing: Preprocessing) -> Iterator[Picture]:
+def pictures_in(images: Any, preprocessing: Preprocessing | None) -> Iterator[Picture]:
     """Files, folders, bytes, PIL images, tensors and arrays, alone, in any iterable or in a table, as single pictures.
 
     An empty folder is named, and is an error only if there is nothing else.
@@ -35,7 +35,7 @@ def pictures_in(images: Any, preprocessing: Preprocessing) -> Iterator[Picture]:
         print(f"There are no images in {folder}.", file=sys.stderr)
 
 
-def _walk(images: Any, preprocessing: Preprocessing, empty: list[str]) -> Iterator[Picture]:
+def _walk(images: Any, preprocessing: Preprocessing | None, empty: list[str]) -> Iterator[Picture]:
     if isinstance(images, str | os.PathLike):
         path = os.fspath(images)
         found = walk_images(path) if os.path.isdir(path) else iter([path])

@@ -12,6 +12,7 @@ from protect.classifier.collection import Collection
 from protect.classifier.distillation import distil_inner_rows
 from protect.classifier.estimation import even_weights, sample_evenly, softmax_regression
 from protect.classifier.familiarity import Scores
+from protect.classifier.guessing import Unlabelled, guess
 from protect.classifier.head import Head, Leaves, NameMap
 from protect.classifier.kernel import Kernel, Standardizer
 from protect.classifier.photos import Role
@@ -40,10 +41,16 @@ class Trial(NamedTuple):
 
 
 class Learner:
-    """`prompts` are the leaves' unit text features, [kind of prompt, leaf, dim]."""
+    """`prompts` are the leaves' unit text features, [kind of prompt, leaf, dim]. `unlabelled` are photos' features."""
 
     def __init__(
-        self, collection: Collection, prompts: Tensor, logit_scale: float, by_frequency: bool = False, seed: int = 0
+        self,
+        collection: Collection,
+        prompts: Tensor,
+        logit_scale: float,
+        by_frequency: bool = False,
+        seed: int = 0,
+        unlabelled: Tensor | None = None,
     ) -> None:
         self.collection, self.by_frequency, self.seed = collection, by_frequency, seed
         photos, fitted = collection.photos, collection.fitted
@@ -54,6 +61,10 @@ class Learner:
         is_honest = photos.is_fitted_on & ((photos.roles != Role.SEEN) | ~(photos.roles == Role.SHOT).any())
         self.names = weigh_prompts(prompts, logit_scale, embeddings, collection.labels.where(is_honest, -1))
         self._fold_trials: dict[tuple[int, int], list[Trial]] = {}
+        self._unlabelled: Unlabelled | None = None
+        if unlabelled is not None:
+            labelled_alone = self._fit(self.examples, fitted, self._generator()).leaves(Blend())
+            self.examples, self._unlabelled = Unlabelled.after(self.examples, collection, unlabelled, labelled_alone)
 
     @cached_property
     def leaves(self) -> Leaves:
@@ -65,7 +76,15 @@ class Learner:
 
     @cached_property
     def blend(self) -> Blend:
-        """What this collection's photos and names are worth, from how its held-out photos fare."""
+        """What this collection's photos and names are worth."""
+        blend, alone = self._tried_blend(), [trial.alone for trial in self._trials(ENOUGH_HELD_OUT)]
+        if not self._unlabelled or (alone and torch.cat(alone).float().mean() <= 0.5):
+            return blend
+        # Guesses confirm themselves, and here no held-out photo can show by how much.
+        return blend._replace(photos=(blend.photos - 1) / 2, names=(blend.names - 1) / 2)
+
+    def _tried_blend(self) -> Blend:
+        """From how the held-out photos fare."""
         # The only scene of a class, held out, stands for a leaf that the model will not have.
         natural = [trial.rows(~trial.alone) for trial in self._trials(ENOUGH_HELD_OUT)]
         trials = [trial for trial in (*natural, *self._name_trials) if len(trial.chosen)]
@@ -132,7 +151,18 @@ class Learner:
 
     @cached_property
     def _regression(self) -> Regression:
-        return Regression.fit(self.examples, self.collection.fitted, self.names, self.by_frequency, self._generator())
+        return self._fit(self.examples, self.collection.fitted, self._generator())
+
+    def _fit(
+        self, examples: Examples, used: Tensor, generator: torch.Generator, withheld: Tensor | None = None
+    ) -> Regression:
+        """Each fold makes its own guesses, which would otherwise carry the labels that it withholds."""
+        regression = Regression.fit(examples, used, self.names, self.by_frequency, generator)
+        if not self._unlabelled or not len(unlabelled := self._unlabelled.apart_from(withheld)):
+            return regression
+        examples, trusted = guess(examples, used, unlabelled, regression.leaves(Blend()))
+        refitted = Regression.fit(examples, torch.cat([used, trusted]), self.names, self.by_frequency, generator)
+        return replace(refitted, has_labels=regression.has_labels)
 
     @cached_property
     def _compact(self) -> Examples:
@@ -149,7 +179,7 @@ class Learner:
 
     def _trial(self, regression: Regression, examples: Examples, chosen: Tensor) -> Trial:
         similarities = regression.kernel(examples.points[chosen].float())
-        return Trial(regression, chosen, similarities, regression.photos[self.collection.labels[chosen]] == 0)
+        return Trial(regression, chosen, similarities, ~regression.has_labels[self.collection.labels[chosen]])
 
     def _try_without(self, withheld: Tensor, most: int) -> list[Trial]:
         """One trial, unless that leaves nothing to score or nothing to fit on."""
@@ -159,13 +189,21 @@ class Learner:
         if not len(chosen) or not len(used):
             return []
         chosen = chosen[sample_evenly(collection.labels[chosen], most, generator)]
-        regression = Regression.fit(self._compact, used, self.names, self.by_frequency, generator)
-        return [self._trial(regression, self._compact, chosen)]
+        return [self._trial(self._fit(self._compact, used, generator, withheld), self._compact, chosen)]
+
+    @cached_property
+    def _spare_trials(self) -> list[Trial]:
+        collection = self.collection
+        if not collection.spare.any():
+            return []
+        regression = self._regression
+        if self._unlabelled:
+            regression = self._fit(self.examples, collection.fitted, self._generator(), collection.spare)
+        return [self._trial(regression, self.examples, collection.spare.nonzero()[:, 0])]
 
     def _trials(self, enough: int) -> list[Trial]:
         """Of the spare photos, and then of one fold after another until there are enough."""
-        (spare,) = self.collection.spare.nonzero(as_tuple=True)
-        trials = [self._trial(self._regression, self.examples, spare)] if len(spare) else []
+        trials = list(self._spare_trials)
         for fold in range(FOLDS):
             if sum(len(trial.chosen) for trial in trials) >= enough:
                 break

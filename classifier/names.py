@@ -49,12 +49,16 @@ class NameReader:
         self.backbone, self.templates = backbone, templates
 
     def __call__(self, texts: Sequence[str]) -> Tensor:
+        return F.normalize(self.each(texts).sum(0), dim=-1)
+
+    def each(self, texts: Sequence[str]) -> Tensor:
+        """[template, text, dim]."""
         return self._read(list(map(spoken, texts)), self.templates)
 
     def prompts(self, tree: Tree) -> Tensor:
         """[2, leaf, dim]: by their names alone, and with their parents'."""
         in_context = [with_kind(tree, leaf) for leaf in tree.leaf_nodes]
-        return torch.stack([self(tree.leaf_texts), self._read(in_context, self.templates[:1])])
+        return torch.stack([self(tree.leaf_texts), self._read(in_context, self.templates[:1])[0]])
 
     @torch.no_grad()
     def _read(self, names: Sequence[str], templates: Sequence[str]) -> Tensor:
@@ -67,4 +71,4 @@ class NameReader:
             cache.put(read)
             rows |= read
         features = torch.from_numpy(np.stack([rows[keys[prompt]] for prompt in prompts]))
-        return F.normalize(features.view(len(templates), len(names), -1).sum(0), dim=-1)
+        return features.view(len(templates), len(names), -1)

@@ -17,7 +17,7 @@ from protect.classifier.learning import Learner, zero_shot_head
 from protect.classifier.migration import head_from_format_1
 from protect.classifier.names import NameReader
 from protect.classifier.photos import Photos
-from protect.classifier.saved_model import SavedModel, assign_tensors
+from protect.classifier.saved_model import Options, SavedModel, assign_tensors
 from protect.classifier.tower import Tower
 from protect.encoders.backbone import Backbone
 from protect.encoders.block import Adapter
@@ -25,7 +25,7 @@ from protect.encoders.image_files import Picture
 from protect.encoders.pipeline import Batch
 from protect.hierarchy.tree import Tree, name_key
 
-HEAD_TRAINERS = ("KernelHead", "LoRAHead")
+HEAD_TRAINERS = FROZEN, ADAPTED = ("KernelHead", "LoRAHead")
 HEAD, ADAPTERS = "method.head.", "method.adapters."  # what the saved tensors' names begin with
 
 
@@ -36,10 +36,15 @@ class Recipe:
     reader: NameReader
     by_frequency: bool = False
     seed: int = 0
+    unlabelled: Tensor | None = None  # the features of photos without labels
+
+    @classmethod
+    def of(cls, backbone: Backbone, options: Options, unlabelled: Tensor | None) -> "Recipe":
+        return cls(NameReader(backbone, options.templates), options.by_frequency, options.seed, unlabelled)
 
     def learner(self, collection: Collection) -> Learner:
-        prompts = self.reader.prompts(collection.tree)
-        return Learner(collection, prompts, self.reader.backbone.logit_scale, self.by_frequency, self.seed)
+        prompts, logit_scale = self.reader.prompts(collection.tree), self.reader.backbone.logit_scale
+        return Learner(collection, prompts, logit_scale, self.by_frequency, self.seed, self.unlabelled)
 
 
 class HeadClassifier(Classifier):
@@ -78,8 +83,7 @@ class HeadClassifier(Classifier):
         except KeyError as error:
             raise ValueError(f"The model lacks the tensor {error}.") from error
         tower = Tower(backbones, adapters, len(head.standardizer.mean) > sum(part.dim for part in backbones))
-        recipe = Recipe(NameReader(first, saved.options.templates), saved.options.by_frequency, saved.options.seed)
-        return cls(tower, saved.tree, head, recipe)
+        return cls(tower, saved.tree, head, Recipe.of(first, saved.options, saved.unlabelled))
 
     def tensors(self) -> dict[str, Tensor]:
         learned = nn.ModuleList(self.tower.adapters).state_dict(prefix=ADAPTERS)

@@ -91,6 +91,7 @@ class Regression:
     kernel: Kernel
     votes: Tensor  # [leaf, landmark]
     photos: Tensor  # [leaf]
+    has_labels: Tensor  # [leaf]: whether any of those is more than a guess
     names: Names
     embeddings: Tensor  # of the landmarks
     centre: Tensor  # their mean, with classes weighted evenly
@@ -106,7 +107,7 @@ class Regression:
         votes, photos = _regress(examples, used, kernel, names.text)
         embeddings = examples.embeddings[chosen].float()
         centre = even_weights(examples.targets[chosen]) @ embeddings / len(chosen)
-        return cls(kernel, votes, photos, names, embeddings, centre, by_frequency)
+        return cls(kernel, votes, photos, photos > 0, names, embeddings, centre, by_frequency)
 
     def leaves(self, blend: Blend, all_photos: Tensor | None = None) -> Leaves:
         """A fold gives `all_photos`, or the blend would learn that the answer is a leaf that has lost one."""

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 2
 DESCRIPTION_FILE, TENSOR_FILE, PHOTOS_FILE = "model.json", "model.safetensors", "photos.safetensors"
 HASH_KEYS = {TENSOR_FILE: "tensors_sha256", PHOTOS_FILE: "photos_sha256"}
-NEXT_PREFIX = ".next-"
+NEXT_PREFIX, UNLABELLED = ".next-", "unlabelled"
 NAME_KEYS = ("TRAINER.NAME", "MODEL.BACKBONE.NAME")
 
 
@@ -57,6 +57,7 @@ class SavedModel:
     outlook: Outlook | None = None
     photos: Photos | None = None
     options: Options = field(default_factory=Options)
+    unlabelled: Tensor | None = None  # the features of photos without labels, kept with the others
     digest: str = field(default="", init=False)
 
     @classmethod
@@ -83,7 +84,8 @@ class SavedModel:
         learned = {key: tensor.cpu().contiguous().clone() for key, tensor in self.tensors.items()}  # none shared
         contents = {TENSOR_FILE: safetensors.torch.save(learned)}
         if self.photos:
-            contents[PHOTOS_FILE] = safetensors.torch.save(self.photos.tensors())
+            unlabelled = {} if self.unlabelled is None else {UNLABELLED: self.unlabelled}
+            contents[PHOTOS_FILE] = safetensors.torch.save(self.photos.tensors() | unlabelled)
         description: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
             "settings": self.settings,
@@ -125,7 +127,9 @@ class SavedModel:
             )
             photos_hash = with_photos and description.get(HASH_KEYS[PHOTOS_FILE])
             if photos_hash and (file := _file_of(folder, PHOTOS_FILE, description)).exists():
-                model.photos = Photos.from_tensors(_read_tensors(file, photos_hash))
+                remembered = _read_tensors(file, photos_hash)
+                model.unlabelled = remembered.pop(UNLABELLED, None)
+                model.photos = Photos.from_tensors(remembered)
             if not all(isinstance(model.settings[key], str) for key in NAME_KEYS):
                 raise ValueError(f"{' and '.join(NAME_KEYS)} must be text")
         except (AttributeError, KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:

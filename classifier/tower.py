@@ -38,30 +38,38 @@ class Tower:
     adapters: Sequence[Adapter] = ()  # of the first backbone
     with_blocks: bool = True
 
-    def blocks(self, backbone: Backbone) -> list[int]:
-        depth = backbone.preset_image.depth * self.with_blocks
+    def _image(self, index: int) -> Any:
+        backbone = self.backbones[index]
+        return backbone.vit if self.adapters and index == 0 else backbone.preset_image
+
+    def blocks(self, index: int) -> list[int]:
+        depth = self._image(index).depth * self.with_blocks
         return sorted(range(depth - 2, -1, -max(depth // 6, 1))[:4])  # 4, 6, 8 and 10 of 12
 
     @property
     def layout(self) -> list[list[int]]:
-        return [[part.dim, *(part.preset_image.width for _ in self.blocks(part))] for part in self.backbones]
+        return [
+            [part.dim, *(self._image(index).width for _ in self.blocks(index))]
+            for index, part in enumerate(self.backbones)
+        ]
 
-    def encode(self, index: int, images: Tensor) -> Tensor:
-        """In floating point, whatever the precision."""
+    def encode(self, index: int, images: Tensor, patch_share: float = 1.0) -> Tensor:
+        """In floating point, whatever the precision. `patch_share` is for training the adapters."""
         backbone = self.backbones[index]
         if self.adapters and index == 0:
-            return backbone.vit(images, None, self.adapters, self.blocks(backbone))
-        return backbone.image(images, pooled_blocks=self.blocks(backbone))
+            return backbone.vit(images, None, self.adapters, self.blocks(index), patch_share)
+        return backbone.image(images, pooled_blocks=self.blocks(index))
 
     def pipeline(self, index: int, cached: bool) -> Pipeline:
-        backbone, kind, cache = self.backbones[index], WITH_BLOCKS if self.with_blocks else EMBEDDING, None
-        learned = [tensor for adapter in self.adapters for tensor in adapter.parameters() if index == 0]
-        if cached:
-            cache = backbone.cache(kind, fingerprint("adapters", learned)) if learned else backbone.preset_cache(kind)
-        plain = partial(backbone.preset_image, pooled_blocks=self.blocks(backbone))
-        return Pipeline(
-            backbone.preprocessing, backbone.device, partial(self.encode, index) if learned else plain, cache
-        )
+        backbone, kind = self.backbones[index], WITH_BLOCKS if self.with_blocks else EMBEDDING
+        tower, blocks = self._image(index), self.blocks(index)  # now, before any thread asks for it
+        if self.adapters and index == 0:
+            learned = [tensor for adapter in self.adapters for tensor in adapter.parameters()]
+            encode = partial(self.encode, index)
+            cache = backbone.cache(kind, fingerprint("adapters", learned)) if cached else None
+        else:
+            encode, cache = partial(tower, pooled_blocks=blocks), backbone.preset_cache(kind) if cached else None
+        return Pipeline(backbone.preprocessing, backbone.device, encode, cache)
 
     def batches(self, pictures: Iterable[Picture], size: int, cached: bool = True) -> Iterator[Batch]:
         """With their rows on the CPU."""

@@ -47,7 +47,7 @@ DEFAULTS: dict[str, Any] = {
     "OPTIM.ADAM_BETA1": 0.9,
     "OPTIM.ADAM_BETA2": 0.999,
     "OPTIM.ADAM_EPS": 1e-8,
-    "OPTIM.LR_SCHEDULER": "single_step",  # cosine, single_step or multi_step
+    "OPTIM.LR_SCHEDULER": "single_step",  # cosine, single_step, multi_step or one_cycle
     "OPTIM.SCHEDULE_EVERY_BATCH": False,  # count batches as epochs, so that the cosine swings as in ProTeCt's release
     "OPTIM.STEPSIZE": (-1,),  # epochs between (single_step) or at (multi_step) the decays
     "OPTIM.GAMMA": 0.1,
@@ -80,7 +80,7 @@ CHOICES = {
     "DATASET.LEAF_TEXTS": ("dataset", "tree"),
     "INPUT.INTERPOLATION": ("", "bicubic", "bilinear"),
     "OPTIM.NAME": ("sgd", "adam", "adamw"),
-    "OPTIM.LR_SCHEDULER": ("cosine", "single_step", "multi_step"),
+    "OPTIM.LR_SCHEDULER": ("cosine", "single_step", "multi_step", "one_cycle"),
     "OPTIM.WARMUP_TYPE": ("linear", "constant"),
     "TEST.SPLIT": ("test", "val"),
     "TEST.FINAL_MODEL": ("last_step", "best_val"),

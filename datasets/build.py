@@ -8,8 +8,9 @@ from protect.datasets.base import DatasetBase
 from protect.datasets.registry import DATASET_REGISTRY
 from protect.datasets.splits import by_class, subsample_classes
 from protect.hierarchy.files import read_tree
+from protect.hierarchy.reading import WORDNET
 from protect.hierarchy.tree import Tree
-from protect.hierarchy.wordnet.trees import WORDNET, wordnet_tree
+from protect.hierarchy.wordnet.trees import wordnet_tree
 
 
 def build_dataset(cfg: CfgNode) -> DatasetBase:

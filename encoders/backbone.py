@@ -50,10 +50,9 @@ class Backbone:
         self.preprocessing = Preprocessing(**chosen)
         if self.preprocessing.size != (size := tuple(facts.preprocessing["size"])):
             raise ValueError(f"{name} takes images of {size} pixels, not {self.preprocessing.size}.")
-        self.int8: Int8Tower | None = None
-        if precision == "int8" and facts.vit and self.device.type == "cpu" and weight_limit(self.dtype):
-            self.int8 = Int8Tower(self._image_tensors(), self.dtype, **facts.vit)
-        self.preset_image = self.int8 or self.image  # for inference without prompts or adapters
+        self.uses_int8 = bool(
+            precision == "int8" and facts.vit and self.device.type == "cpu" and weight_limit(self.dtype)
+        )
 
     def _open(self) -> Any:
         from protect.encoders.checkpoints import open_checkpoint
@@ -73,10 +72,17 @@ class Backbone:
 
     @cached_property
     def image(self) -> VisionTransformer | PlainTower:
-        """Always in floating point. Beside an int8 tower it is read only when it is first used."""
+        """Always in floating point."""
         if self.facts.vit:
             return VisionTransformer(self._image_tensors(), self.dtype, **self.facts.vit).to(self.device)
         return PlainTower(self._open().visual if self.facts.has_text else self._open(), self.dtype).to(self.device)
+
+    @cached_property
+    def preset_image(self) -> Int8Tower | VisionTransformer | PlainTower:
+        """For inference without prompts or adapters."""
+        if self.uses_int8 and self.facts.vit:
+            return Int8Tower(self._image_tensors(), self.dtype, **self.facts.vit)
+        return self.image
 
     @property
     def vit(self) -> VisionTransformer:
@@ -132,7 +138,8 @@ class Backbone:
 
     def preset_cache(self, kind: str) -> FeatureCache:
         """For features of `preset_image`."""
-        return self.cache(f"{kind}-int8", self.int8.arithmetic) if self.int8 else self.cache(kind)
+        tower = self.preset_image
+        return self.cache(f"{kind}-int8", tower.arithmetic) if isinstance(tower, Int8Tower) else self.cache(kind)
 
 
 def fingerprint(settings: object, tensors: Sequence[Tensor] = ()) -> str:

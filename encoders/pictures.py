@@ -12,6 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from protect.encoders.image_files import Picture, open_picture
+from protect.encoders.small_copies import open_for_crops
 
 CROP_ASPECT_RATIOS = (3 / 4, 4 / 3)
 INTERPOLATIONS, RESIZE_MODES = ("bicubic", "bilinear"), ("shortest", "longest", "squash")
@@ -70,7 +71,7 @@ class Preprocessing:
         if augmentation.crop_area:
             # Decoded just large enough that the smallest crop is not enlarged.
             smallest_side = math.sqrt(augmentation.crop_area[0] * CROP_ASPECT_RATIOS[0])
-            image = open_picture(source, math.ceil(max(self.size) / smallest_side), content)
+            image = open_for_crops(source, math.ceil(max(self.size) / smallest_side), content)
             image = image.crop(_random_box(image.size, augmentation.crop_area, generator))
             pixels = np.asarray(image.resize(self.size[::-1], Image.Resampling[self.interpolation.upper()]))
         else:

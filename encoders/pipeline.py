@@ -16,6 +16,7 @@ from tqdm import tqdm
 from protect.encoders.cache import FeatureCache
 from protect.encoders.image_files import Picture, UnreadableImageError, open_picture, read_bytes
 from protect.encoders.pictures import Augmentation, Preprocessing
+from protect.encoders.small_copies import LARGE_FILE_BYTES
 from protect.encoders.workers import batched, in_streams
 
 # A core takes this many pictures at a time, whose activations stay in its cache.
@@ -106,7 +107,8 @@ class Pipeline:
                 content = read_bytes(entry.picture)
                 entry.key = content_key(content)
         if isinstance(picture, View) and entry.key:
-            entry.key = content_key(entry.key + repr(picture[1:]).encode())
+            is_from_copy = content is not None and len(content) >= LARGE_FILE_BYTES
+            entry.key = content_key(entry.key + repr(picture[1:]).encode() + b"small copy" * is_from_copy)
         return entry, content
 
     def _encode(self, entries: Sequence[Entry]) -> None:

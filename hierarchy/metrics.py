@@ -107,3 +107,8 @@ def macro_f1(targets: Tensor, predicted: Tensor) -> float:
     size = int(torch.maximum(targets.max(), predicted.max())) + 1
     actual, claimed, hits = (x.bincount(minlength=size) for x in (targets, predicted, targets[targets == predicted]))
     return percent((2 * hits / (actual + claimed))[actual > 0])
+
+
+def baseline_stride(images: int) -> int:
+    """A baseline that needs a pass of its own over the images gets about 250 of them, to keep that pass short."""
+    return max(1, images // 250)

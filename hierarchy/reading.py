@@ -4,6 +4,8 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+WORDNET = "wordnet"  # stands in the place of a tree file
+
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:

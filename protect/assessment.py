@@ -18,12 +18,11 @@ from protect.classifier.tower import Tower
 from protect.datasets.base import INNER_LABEL, Datum
 from protect.hierarchy.analysis import CURVE_THRESHOLDS, Mistakes, hedged, right_by_depth, wilson_interval
 from protect.hierarchy.cuts import evaluation_cuts
-from protect.hierarchy.metrics import Evaluation, Outcomes, judge, percent
+from protect.hierarchy.metrics import Evaluation, Outcomes, baseline_stride, judge, percent
 from protect.hierarchy.reading import Reading
 from protect.labelled import labelled_batches
 
 PROMISES = (0.9, 0.95, 0.99)
-ZERO_SHOT_SAMPLE = 250  # where the model changes the image tower, zero-shot needs a pass of its own
 
 
 @dataclass(frozen=True)
@@ -112,7 +111,7 @@ def assess(
             f"The model was trained on all of these {len(right_in_training):,} images, so they say nothing of new "
             f"ones (it gets {percent(torch.tensor(right_in_training)):.1f}% of them right). Give it other photos."
         )
-    stride = max(1, len(new) // ZERO_SHOT_SAMPLE) if classifier.changes_images else 1
+    stride = baseline_stride(len(new)) if classifier.changes_images else 1
     if zero_shot and baseline and classifier.changes_images:
         baseline_parts = [
             judge(tree, baseline(x), targets, cuts) for *_, x, targets in batches(zero_shot, new[::stride])

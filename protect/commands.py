@@ -16,12 +16,13 @@ from protect.arguments.reading import reading_from
 from protect.classifier.prediction import Prediction
 from protect.classifier.saved_model import DESCRIPTION_FILE
 from protect.classifier.sharing import as_one_job
+from protect.destination import check_destination
 from protect.distributed import is_writer
 from protect.encoders.cache import cache_files, cache_folder
 from protect.findings import advice_of, headline, warnings_of
 from protect.hierarchy.files.cells import escape
 from protect.hierarchy.tree import PATH_SEPARATOR, Tree, suggestion
-from protect.model import Model, check_destination
+from protect.model import Model
 from protect.opening import load
 from protect.sorting import check_apart, file_photo
 from protect.terminal import format_table
@@ -71,7 +72,7 @@ def fit(arguments: Namespace) -> None:
     from protect import fitting  # the other commands start without the trainers
 
     check_destination(arguments.out, arguments.force)
-    names = "shots", "preset", "seed", "class_prior", "calibrate", "device", "batch_size"
+    names = "unlabelled", "shots", "preset", "seed", "class_prior", "calibrate", "device", "batch_size"
     options = {name: getattr(arguments, name) for name in names}
     options["reading"] = reading_from(arguments)
     save_model(fitting.fit(arguments.images, arguments.tree, settings=_settings(arguments), **options), arguments)

@@ -13,7 +13,7 @@ from protect.console import say, speaking_aside
 from protect.datasets.base import Datum, is_image
 from protect.datasets.own import place_in_tree, understood
 from protect.encoders.hardware import named_device
-from protect.fitting import DEFAULT_BACKBONE
+from protect.fitting import DEFAULT_BACKBONE, PRESET_PRECISION
 from protect.guest import on_our_terms
 from protect.hierarchy.reading import Reading
 from protect.hierarchy.tree import Tree
@@ -48,7 +48,7 @@ def inspect(
     labelled = labelled_from(images, reading)
     taxonomy = taxonomy_of(labelled, tree, reading)
     items = place_in_tree(labelled, taxonomy, reading)
-    tower = Tower(open_backbones(backbone or DEFAULT_BACKBONE, "auto", named_device(device)))
+    tower = Tower(open_backbones(backbone or DEFAULT_BACKBONE, PRESET_PRECISION, named_device(device)))
     other_items = [] if against is None else _without_labels(against, tower, reading)
     say(f"Read {understood(labelled, taxonomy)}")
 

@@ -14,12 +14,11 @@ from protect.datasets.base import Datum, Labelled
 from protect.datasets.own import read_labelled, tree_of_labels, with_names
 from protect.encoders.pipeline import naming_all_unreadable, with_progress
 from protect.hierarchy.files import read_tree
-from protect.hierarchy.reading import Reading
+from protect.hierarchy.reading import WORDNET, Reading
 from protect.hierarchy.tree import Tree, name_key
 
 PathLike = str | os.PathLike[str]
 BATCH_SIZE = 32
-WORDNET = "wordnet"
 
 
 def labelled_from(images: Any, reading: Reading | None) -> list[Labelled]:

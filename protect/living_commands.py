@@ -8,8 +8,8 @@ from dataclasses import asdict
 from protect.arguments.reading import reading_from
 from protect.atomic import write_files
 from protect.commands import open_model, save_model
+from protect.destination import check_destination
 from protect.hierarchy.files.cells import table_bytes
-from protect.model import check_destination
 from protect.problems import sections_of
 from protect.suggesting import list_rows
 

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from collections.abc import Collection as Names
 from dataclasses import replace
-from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from protect.asking import Asker
 from protect.assessment import Assessment, assess
 from protect.classifier import prediction
 from protect.classifier.base import Classifier
@@ -22,31 +22,29 @@ from protect.classifier.collection import Collection
 from protect.classifier.inputs import pictures_in
 from protect.classifier.outlook import Outlook
 from protect.classifier.photos import Photos, Role
-from protect.classifier.prediction import Prediction, Question
-from protect.classifier.saved_model import DESCRIPTION_FILE, SavedModel, is_leftover
+from protect.classifier.prediction import Prediction
+from protect.classifier.saved_model import SavedModel
 from protect.classifier.suggestion import CANDIDATES, Suggestion, suggest
 from protect.console import say, speaking_aside
 from protect.datasets.base import INNER_LABEL, Datum
 from protect.datasets.own import place_in_tree
+from protect.destination import check_destination
 from protect.encoders.image_files import UnreadableImageError
 from protect.encoders.pipeline import Batch, with_progress
 from protect.guest import each_on_our_terms, on_our_terms
 from protect.hierarchy.changes import Changes, compare_trees
-from protect.hierarchy.decoding import Decoder, cut_at_depth, node_probabilities
-from protect.hierarchy.reading import Reading
+from protect.hierarchy.decoding import node_probabilities
+from protect.hierarchy.reading import WORDNET, Reading
 from protect.hierarchy.tree import Tree
-from protect.labelled import BATCH_SIZE, WORDNET, PathLike, encode_photos, labelled_from, taxonomy_of
-from protect.suggesting import not_yet_labelled
-from protect.trainers.records import recorded_settings
+from protect.labelled import BATCH_SIZE, PathLike, encode_photos, labelled_from, taxonomy_of
+from protect.unlabelled import not_yet_labelled
 from protect.updating import are_harder, check_can_learn, describe_gain, edited
 
 
 class Model:
     def __init__(self, saved: SavedModel, classifier: Classifier, batch_size: int = BATCH_SIZE) -> None:
         self._saved, self.classifier, self.batch_size = replace(saved, tensors={}), classifier, batch_size
-        self._by_name = lru_cache(maxsize=8)(
-            lambda labels: prediction.by_name(classifier, labels, saved.options.unlisted_weight)
-        )
+        self._asker = Asker(classifier, saved.options.unlisted_weight)
 
     @property
     def tree(self) -> Tree:
@@ -102,7 +100,7 @@ class Model:
         from protect.opening import restore
 
         backbone = self.classifier.backbones[0]
-        precision = "int8" if backbone.int8 else "fp32" if backbone.dtype == torch.float32 else "bf16"
+        precision = "int8" if backbone.uses_int8 else "fp32" if backbone.dtype == torch.float32 else "bf16"
         return restore, (self.as_saved(), None, precision, backbone.device, self.batch_size)
 
     # Predicting.
@@ -133,43 +131,10 @@ class Model:
         The answer is a leaf, or one of `labels`, or a node at `depth`, or a leaf `under` a node. With `accuracy`
         it is the deepest node that is right at least that often on images like those calibrated on.
         """
-        if sum(option is not None for option in (labels, depth, under)) > 1:
-            raise ValueError("Give only one of labels, depth and under.")
-        if accuracy is not None and (labels, under) != (None, None):
-            raise ValueError(
-                "The accuracy is calibrated over the whole tree, so it cannot be kept with labels or under."
-            )
         if top < 1 or (depth is not None and depth < 1):
             raise ValueError("top and depth count from 1.")
-        question = self._question(labels, depth, under, accuracy)
+        question = self._asker.question(self.calibration, labels, depth, under, accuracy)
         return chain.from_iterable(each_on_our_terms(prediction.answer(self._batches(images, cache), question, top)))
-
-    def _question(
-        self, labels: Sequence[str] | None, depth: int | None, under: str | None, accuracy: float | None
-    ) -> Question:
-        tree, options, unlisted_weight = self.tree, None, 0.0
-        if labels is not None:
-            if isinstance(labels, str) or not labels or not all(label.strip() for label in labels):
-                raise ValueError("labels must be a list of one or more names, none of them empty.")
-            found = [tree.find(label) if tree.matches(label) else label for label in dict.fromkeys(labels)]
-            options = [node for node in found if isinstance(node, int)]
-            if len(options) < len(found):
-                return self._by_name(tuple(found))
-            unlisted_weight = self._saved.options.unlisted_weight
-        elif depth is not None:
-            options = cut_at_depth(tree, depth).nonzero().flatten().tolist()
-        elif under is not None:
-            options = tree.leaves[
-                tree.contains(torch.tensor(tree.find(under, prefer_leaf=False)), tree.leaves)
-            ].tolist()
-        if accuracy is not None and not self.calibration:
-            raise ValueError(
-                "This model is not calibrated, so it cannot promise an accuracy. "
-                "Run `protect calibrate` on labelled images that it was not trained on."
-            )
-        calibration = self.calibration or Calibration()
-        threshold = None if accuracy is None else calibration.threshold(accuracy)
-        return prediction.by_tree(self.classifier, calibration, Decoder(tree, options, threshold, unlisted_weight))
 
     def _batches(self, images: Any, cache: bool) -> Iterator[Batch]:
         pictures = pictures_in(images, self.classifier.backbones[0].preprocessing)
@@ -321,15 +286,3 @@ class Model:
         if is_update and photos and held_out:
             say(describe_gain(model.tree, self.outlook, held_out, len(photos) - len(given or ())))
         return model
-
-
-def check_destination(path: Path, overwrite: bool) -> None:
-    if recorded_settings(path):
-        raise FileExistsError(f"{path} holds a training run, whose records describe its model. Choose another folder.")
-    if (path / DESCRIPTION_FILE).exists():
-        if not overwrite:
-            raise FileExistsError(f"{path} already holds a model. Choose another folder, or replace it with --force.")
-        if b'"format_version"' not in (path / DESCRIPTION_FILE).read_bytes():
-            raise FileExistsError(f"{path / DESCRIPTION_FILE} is another program's. A model needs a folder of its own.")
-    elif path.exists() and not (path.is_dir() and all(map(is_leftover, path.iterdir()))):
-        raise FileExistsError(f"{path} exists and is no model. A model needs a folder of its own.")

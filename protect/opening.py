@@ -62,7 +62,7 @@ def load(
         saved = SavedModel.load(path)
     use_cuda = coerce("USE_CUDA", settings.get("USE_CUDA", True), True)
     place = named_device(device) if use_cuda and (has_head or device != "auto") else choose_device(use_cuda)
-    name, precision = settings.get("MODEL.BACKBONE.NAME"), settings.get("MODEL.PRECISION", "auto")
+    name, precision = settings.get("MODEL.BACKBONE.NAME"), (saved.settings | settings).get("MODEL.PRECISION", "auto")
     model = restore(saved, name and str(name), precision, place, batch_size)
     return model if other_tree is None else model.on_tree(other_tree, rename, drop)
 

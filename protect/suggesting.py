@@ -1,37 +1,12 @@
-"""From a user's unlabelled images to a list that can be corrected, and that `fit` and `update` read."""
+"""From suggestions to a list that can be corrected, and that `fit` and `update` read."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
-import torch
-
-from protect.classifier.suggestion import GUESSES, Suggestion, Unlabelled
-from protect.console import say
-from protect.encoders.image_files import name_of
-from protect.encoders.pipeline import Batch
+from protect.classifier.suggestion import GUESSES, Suggestion
 from protect.hierarchy.tree import PATH_SEPARATOR, Tree
 
 HEADER = ["path", "label", "probability", "second guess", "third guess", "familiar"]
-
-
-def not_yet_labelled(batches: Iterable[Batch], known: Collection[bytes]) -> Iterator[Unlabelled]:
-    """Without copies, the `known` photos, and those that cannot be read."""
-    seen, index = set(known), -1
-    for entries, features in batches:
-        rows, indices, names, row = [], [], [], -1
-        for entry in entries:
-            index += 1
-            if entry.error:
-                say(f"Passed over: {entry.error}")
-                continue
-            row += 1
-            if entry.key not in seen:
-                seen.add(entry.key)
-                rows.append(row)
-                indices.append(index)
-                names.append(name_of(entry.picture))
-        if rows:
-            yield Unlabelled(torch.tensor(indices), names, features[rows])
 
 
 def list_rows(suggestions: Sequence[Suggestion], tree: Tree) -> list[list[str]]:

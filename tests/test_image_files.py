@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from protect.encoders import small_copies
 from protect.encoders.image_files import UnreadableImageError, open_picture, read_bytes
+from protect.encoders.pictures import Augmentation, Preprocessing
 from tests.support import FIXTURES, picture
 
 
@@ -150,3 +152,26 @@ def test_a_large_picture_is_reduced_and_looks_the_same():
     reduced = open_picture(large)
     assert reduced.size == (3001, 2251)
     assert np.array_equal(reduced.getchannel(0), large.reduce(2))
+
+
+def test_a_large_photo_is_decoded_once_and_its_views_do_not_depend_on_that(monkeypatch):
+    grain = np.random.default_rng(0).integers(0, 24, (1500, 2000, 3), dtype=np.uint8)
+    shapes = Image.fromarray(grain[:6, :8] * 9).resize((2000, 1500), Image.Resampling.BICUBIC)
+    Image.fromarray(np.asarray(shapes).clip(max=230) + grain).save(file := io.BytesIO(), "PNG")
+    preprocessing, opened = Preprocessing((32, 32), (0, 0, 0), (1, 1, 1), "bicubic", "shortest", 0), []
+
+    def views(least_area=0.08):
+        crops = Augmentation((least_area, 1.0))
+        return np.stack([preprocessing.augmented_pixels("", crops, seed, file.getvalue()) for seed in "abc"])
+
+    monkeypatch.setattr(small_copies, "open_picture", lambda *given: opened.append(given[0]) or open_picture(*given))
+    monkeypatch.setattr(small_copies, "_kept", {})
+    kept = views()
+    assert opened.count("") == 1
+    monkeypatch.setattr(small_copies, "_kept", {})
+    monkeypatch.setattr(small_copies, "MOST_KEPT_BYTES", 0)
+    assert (views() == kept).all()
+    assert opened.count("") == 4
+    whole = views(1.0)
+    monkeypatch.setattr(small_copies, "LARGE_FILE_BYTES", 1e9)
+    assert np.abs(views(1.0).astype(int) - whole).mean() < 2

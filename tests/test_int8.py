@@ -10,7 +10,7 @@ import torch.nn.functional as F
 import protect
 from protect.classifier.tower import Tower
 from protect.encoders import int8, quantized
-from protect.encoders.backbone import Backbone, shared_backbone
+from protect.encoders.backbone import Backbone
 from protect.encoders.block import Adapter
 from protect.encoders.image import VisionTransformer
 from protect.encoders.int8 import Int8Tower, attention_in_base_two
@@ -119,7 +119,7 @@ def test_int8_features_have_a_cache_of_their_own(tiny, files, tmp_path, monkeypa
     def cache_of(name):
         return Tower([Backbone(name, "int8", CPU)]).pipeline(0, True).cache.path
 
-    rounded, plain = (Tower([shared_backbone(tiny, precision, CPU)]) for precision in ("int8", "auto"))
+    rounded, plain = (Tower([Backbone(tiny, precision, CPU)]) for precision in ("int8", "auto"))
     assert 0 < (features(rounded, files) - features(plain, files)).abs().max() < 0.2
     assert "image" not in vars(rounded.backbones[0])  # the float tower was never read
     caches = {cache_of(str(write_backbone(tmp_path, seed))) for seed in (1, 2)} | {cache_of(tiny)}
@@ -143,10 +143,12 @@ def test_adapters_run_in_floating_point(tiny, files):
     assert torch.equal(*(next(tower.batches(files, 8, cached=False)).rows for tower in towers))
 
 
-def test_a_model_fitted_in_int8_answers_alike_in_fp32(tiny, photos, tmp_path):
-    model = protect.fit(photos / "train", backbone=tiny, device="cpu", settings={"MODEL.PRECISION": "int8"})
-    assert model.classifier.backbones[0].int8
-    model.save(tmp_path / "model")
+def test_the_presets_fit_and_run_in_int8_and_answer_alike_in_fp32(tiny, photos, tmp_path):
+    protect.fit(photos / "train", backbone=tiny, device="cpu").save(tmp_path / "model")
+    model = protect.load(tmp_path / "model", device="cpu")
+    assert model.classifier.backbones[0].uses_int8
+    protect.fit(photos / "train", backbone=tiny, settings={"MODEL.PRECISION": "auto"}).save(tmp_path / "float")
+    assert not protect.load(tmp_path / "float").classifier.backbones[0].uses_int8
     exact = protect.load(tmp_path / "model", settings={"MODEL.PRECISION": "fp32"})
     ours, theirs = ([answer.label for answer in one.predict(photos / "train")] for one in (model, exact))
     assert ours == theirs

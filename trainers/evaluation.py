@@ -6,13 +6,10 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from protect import distributed
-from protect.hierarchy.metrics import Evaluation, Outcomes, judge
+from protect.hierarchy.metrics import Evaluation, Outcomes, baseline_stride, judge
 from protect.hierarchy.tree import Tree
 from protect.trainers.inference import NodeScorer, stream_inputs
 from protect.trainers.method import Method
-
-# With image prompts, zero-shot CLIP needs a pass of its own. It gets a sample, to keep that pass short.
-ZERO_SHOT_SAMPLE = 250
 
 
 @dataclass(frozen=True)
@@ -35,7 +32,7 @@ class Evaluator:
         else:
             (tuned,) = self._judge([method], paths, targets)
             if zero_shot:
-                stride = max(1, len(paths) // ZERO_SHOT_SAMPLE)
+                stride = baseline_stride(len(paths))
                 (baseline,) = self._judge([zero_shot], paths[::stride], targets[::stride])
         return Evaluation(self.tree, tuned, baseline, stride, method.scores_any_name)
 

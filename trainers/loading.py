@@ -55,7 +55,7 @@ def describe_for_evaluation(settings: Mapping[str, Any]) -> dict[str, Any]:
         return value.removesuffix(TWIN_SUFFIX) if key == "TRAINER.NAME" else coerce(key, value, saved[key])
 
     # The dataset may differ, as in cross-dataset evaluation. The backbone is checked by its weights, not its name.
-    saved = {key: value for key, value in model.settings.items() if key != "DATASET.NAME"}
+    saved = {key: value for key, value in model.settings.items() if key not in ("DATASET.NAME", "MODEL.PRECISION")}
     trained_with = {key: value for key, value in saved.items() if _is_training_only(key)}
     compared = sorted(set(saved) & set(settings) - {"MODEL.BACKBONE.NAME", *trained_with})
     clashes = [f"{key} {saved[key]!r}" for key in compared if meaning(key, settings[key]) != meaning(key, saved[key])]

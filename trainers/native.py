@@ -57,7 +57,8 @@ class MethodTrainer(TrainerX):
         self.model = self.method_class.from_settings(dict(flatten(self.cfg)), self.backbone, self.dataset.classnames)
         self.training_step = TrainingStep(self.model, self.build_objective())
         optimizer = build_optimizer(self.model, self.cfg.OPTIM) if self.training_step.parameters else None
-        scheduler = build_lr_scheduler(optimizer, self.cfg.OPTIM) if optimizer else None
+        updates = len(self.train_loader_x) if self.cfg.OPTIM.SCHEDULE_EVERY_BATCH else 1
+        scheduler = build_lr_scheduler(optimizer, self.cfg.OPTIM, updates) if optimizer else None
         self.register_model(MODEL_NAME, self.model, optimizer, scheduler)
 
         loader, train = self.train_loader_x, self.dataset.train_x

@@ -38,5 +38,12 @@ def learning_rate(optim: CfgNode, epoch: int) -> float:
     return optim.LR * optim.GAMMA ** (elapsed // period)
 
 
-def build_lr_scheduler(optimizer: Optimizer, optim: CfgNode) -> LRScheduler:
+def one_cycle(step: int, steps: int) -> float:
+    """A cosine over the whole run, under a ramp over its first tenth."""
+    return min(1, (step + 1) / (steps / 10 + 1)) * (1 + math.cos(math.pi * step / max(steps, 1))) / 2
+
+
+def build_lr_scheduler(optimizer: Optimizer, optim: CfgNode, updates_an_epoch: int = 1) -> LRScheduler:
+    if optim.LR_SCHEDULER == "one_cycle":
+        return LambdaLR(optimizer, lambda step: one_cycle(step, optim.MAX_EPOCH * updates_an_epoch))
     return LambdaLR(optimizer, lambda epoch: learning_rate(optim, epoch) / optim.LR)

@@ -16,7 +16,7 @@ from protect.hierarchy.files.cells import column_key, read_rows, table_bytes
 from protect.hierarchy.tree import ROOT, Tree, name_key, suggestion
 from protect.hierarchy.wordnet.senses import Choice, Synset, choose_senses, parents_of, steps_up
 
-WORDNET = "wordnet"
+CORPUS = "wordnet"  # nltk's name for it
 WNID = re.compile(r"n\d{8}")
 SYSTEM_FOLDER = "/usr/share/wordnet"
 NO_SENSE = "none"
@@ -36,7 +36,7 @@ def load_wordnet() -> Any:
                 return io.StringIO("".join(f"{number} file{number} 0\n" for number in range(45)))
             return super().open(file)
 
-        def map_wn(self, version: str = WORDNET) -> None:
+        def map_wn(self, version: str = CORPUS) -> None:
             return None
 
     folder = Path(os.environ.get("WNSEARCHDIR", SYSTEM_FOLDER))
@@ -57,7 +57,7 @@ def _nltk_copy(nltk: Any) -> Any:
             except LookupError:
                 continue
         if may_download:
-            nltk.download(WORDNET, quiet=True)
+            nltk.download(CORPUS, quiet=True)
     raise OSError(
         "WordNet is missing and could not be downloaded. Run `python -m nltk.downloader wordnet`, "
         "install the package wordnet-base, or point WNSEARCHDIR at WordNet 3.0's dict folder."

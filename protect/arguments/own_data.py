@@ -47,6 +47,9 @@ def add_commands(add: Any) -> None:
     fit.add_argument("images", nargs="?", help=f"{IMAGES_HELP}; without any, the model is zero-shot")
     fit.add_argument("--out", required=True, type=Path, metavar="MODEL", help="the folder to save the model in")
     fit.add_argument("--tree", metavar="FILE|wordnet", help="the taxonomy, if the folders are not it")
+    fit.add_argument(
+        "--unlabelled", "--unlabeled", action="append", metavar="FOLDER", help="also learn from images without labels"
+    )
     fit.add_argument("--shots", type=positive, metavar="K", help="train on at most K images a class")
     fit.add_argument("--preset", choices=("fast", "best"), default="fast")
     fit.add_argument("--seed", type=int, default=1)

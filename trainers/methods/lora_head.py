@@ -51,8 +51,7 @@ class LoRAHead(KernelHead):
         return self._zero_shot[key]
 
     def _adapted_features(self, images: Tensor) -> Tensor:
-        share = self.patch_share if self.training else 1.0
-        return self.backbone.vit(images, None, self.tower.adapters, self.tower.blocks(self.backbone), share)
+        return self.tower.encode(0, images, self.patch_share if self.training else 1.0)
 
     def encode_images(self, inputs: Tensor) -> Tensor:
         return super().encode_images(self._adapted_features(inputs))
