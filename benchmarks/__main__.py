@@ -11,12 +11,14 @@ BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
         steps.coop_protect,
+        steps.crowded,
         steps.maple_protect,
         steps.imagenet,
         steps.cocoop,
         steps.wide,
         interfaces.evaluation,
         interfaces.predict,
+        interfaces.crops,
         interfaces.accuracy,
         interfaces.memory,
         interfaces.scaling,

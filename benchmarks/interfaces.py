@@ -1,9 +1,12 @@
 """Prediction and evaluation as users run them, and how the tree operations scale."""
 
 import os
+import random
 import subprocess
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
@@ -17,8 +20,10 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import protect
-from benchmarks.measure import DATA, PRECISION, Row, faster, process, seconds
+from benchmarks.measure import DATA, Row, faster, process, seconds
 from benchmarks.steps import backbone, published_tree
+from protect.encoders.pictures import Augmentation
+from protect.encoders.pipeline import Pipeline, View
 from protect.hierarchy.cuts import sample_cuts
 from protect.hierarchy.metrics import judge
 from protect.hierarchy.tree import Tree
@@ -68,9 +73,26 @@ def predict() -> Iterator[Row]:
         protect.fit(folder, shots=2, backbone=BASELINE_BACKBONE).save(model)
         names, one = [path.name for path in folder.iterdir()], next(folder.rglob("*.jpg"))
         for work, images in ((f"{CAMERA_PHOTOS} 12-megapixel JPEGs", folder), ("one image", one)):
-            ours = process("-m", "protect", "predict", model, images, "--set", "MODEL.PRECISION", PRECISION)
+            ours = process("-m", "protect", "predict", model, images)
             plain = process("-c", PLAIN_LOOP, images, *names)
             yield faster(f"`protect predict`, {work}, whole process", ours[0], plain[0], "open_clip in fp32")
+
+
+def crops() -> Iterator[Row]:
+    """Of a 50-epoch run with CoOp's crops: all that comes before the tower, against that and the tower."""
+    tower, crop, epochs = backbone(), Augmentation((0.08, 1.0), flip=True), 50
+    with TemporaryDirectory() as name:
+        write_photos(Path(name), 16, CAMERA_SIZE)
+        files, pixels = sorted(Path(name).rglob("*.jpg")), Pipeline(tower.preprocessing, tower.device)
+
+        def epoch(pipeline: Pipeline) -> None:
+            list(pipeline.batches([View(file, crop, str(random.random())) for file in files * 4], 32))
+
+        first = seconds(lambda: list(pixels.batches([View(file, crop, "") for file in files], 32)), 1, 0) * 4
+        later, whole = (seconds(partial(epoch, each), 2) for each in (pixels, replace(pixels, encode=tower.image)))
+    decoding = first + (epochs - 1) * later
+    share = decoding / (decoding + epochs * (whole - later))
+    yield Row("Decoding 12-megapixel JPEGs for random crops, 50 epochs", f"{share:.0%} of the encoding", "", "")
 
 
 def accuracy() -> Iterator[Row]:
@@ -83,7 +105,7 @@ def accuracy() -> Iterator[Row]:
             with Image.open(min(source.iterdir())) as image:
                 large = ImageOps.cover(image.convert("RGB"), (CAMERA_SIZE[1],) * 2)
             large.save(Path(folder, f"{source.name}.jpg"), quality=90)
-        model = protect.fit(tree=Tree.flat(names), backbone=BASELINE_BACKBONE, settings={"MODEL.PRECISION": PRECISION})
+        model = protect.fit(tree=Tree.flat(names), backbone=BASELINE_BACKBONE)
         ours = [result.label for result in model.predict(folder)]
         printed = subprocess.check_output([sys.executable, "-c", PLAIN_LOOP, folder, *names])
     plain = [names[int(index)] for index in printed.split()]

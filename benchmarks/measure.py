@@ -5,7 +5,8 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,3 +53,12 @@ def process(*arguments: object) -> tuple[float, float]:
         raise RuntimeError(done.stderr)
     elapsed, peak = map(float, done.stdout.split())
     return elapsed, peak * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+@contextmanager
+def busy_process() -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
+        try:
+            yield
+        finally:
+            process.kill()

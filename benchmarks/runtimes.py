@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from itertools import cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,7 +13,7 @@ import numpy as np
 import torch
 
 from benchmarks import peers
-from benchmarks.measure import Row, seconds
+from benchmarks.measure import Row, busy_process, seconds
 from protect.classifier.tower import Tower, open_backbones
 from protect.encoders.facts import facts_of
 from protect.encoders.hardware import usable_cores
@@ -39,15 +38,6 @@ def _ours(backbone: str, precision: str, files: list[Path]) -> peers.Work:
     return lambda chunks: list(tower.batches(islice(cycle(files), chunks * CHUNK), 32, cached=False))
 
 
-@contextmanager
-def _busy_process() -> Iterator[None]:
-    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
-        try:
-            yield
-        finally:
-            process.kill()
-
-
 def _measure(runtime: str, precision: str, backbone: str, folder: str, *situations: str) -> dict[str, float]:
     """Images a second in each situation: `quiet`, `busy` or `one thread`."""
     files, cores = sorted(Path(folder).rglob("*.jpg")), usable_cores()
@@ -62,7 +52,7 @@ def _measure(runtime: str, precision: str, backbone: str, folder: str, *situatio
 
     rates = {"quiet": rate(rounds * cores)}
     if "busy" in situations:
-        with _busy_process():
+        with busy_process():
             rates["busy"] = rate(rounds * cores)
     if "one thread" in situations:
         torch.set_num_threads(1)

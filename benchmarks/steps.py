@@ -1,6 +1,5 @@
 """Training steps against plain PyTorch and against the authors' loop, at equal precision."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from statistics import fmean
@@ -12,10 +11,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from benchmarks.literal import PlainCoOp, PlainMaPLe, PlainTree
-from benchmarks.measure import DATA, Row, faster, process, seconds
+from benchmarks.measure import DATA, PRECISION, Row, busy_process, faster, process, seconds
 from protect.costs import count_flops
 from protect.datasets.published import Published
 from protect.encoders.backbone import Backbone
+from protect.encoders.crowding import sharing_cores
 from protect.encoders.linear import FrozenLinear
 from protect.hierarchy.tree import Tree
 from protect.trainers.objectives import CrossEntropy, ProTeCt
@@ -27,7 +27,7 @@ PLAIN_CHUNK = 100
 
 @cache
 def backbone() -> Backbone:
-    return Backbone("ViT-B/16", os.environ.get("PRECISION", "auto"))
+    return Backbone("ViT-B/16", PRECISION)
 
 
 @cache
@@ -117,6 +117,21 @@ def coop_protect() -> Iterator[Row]:
     images = pixels(32)
     features = 50 * seconds(lambda: backbone().image(images), 2)
     yield faster("... its 1,600 features, once (from batches of 32)", features, 50 * plain_image_seconds(32), "plain")
+
+
+def crowded() -> Iterator[Row]:
+    step, threads = our_step("CoOp", ProTeCt(published_tree("cifar100")), 128), torch.get_num_threads()
+
+    def same_steps() -> float:
+        with torch.random.fork_rng():
+            return seconds(step, 15, 4)
+
+    with sharing_cores(), busy_process():
+        busy = same_steps()
+    torch.set_num_threads(1)
+    alone = same_steps()
+    torch.set_num_threads(threads)
+    yield faster("CoOp_ProTeCt step, CIFAR-100, beside one busy process", busy, alone, "one quiet thread")
 
 
 def maple_protect() -> Iterator[Row]:

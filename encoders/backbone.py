@@ -13,7 +13,6 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor
 
 from protect.encoders.block import plain_tensors
@@ -25,6 +24,7 @@ from protect.encoders.int8 import Int8Tower
 from protect.encoders.pictures import Preprocessing
 from protect.encoders.plain import PlainText, PlainTower
 from protect.encoders.quantized import weight_limit
+from protect.encoders.tensors import tensors_in
 from protect.encoders.text import TextEncoder
 from protect.encoders.tokenizer import Tokenizer
 
@@ -63,11 +63,11 @@ class Backbone:
             raise ValueError(f"The weights of {self.name} were replaced while they were in use.")
         return model
 
-    def _image_tensors(self) -> dict[str, Tensor]:
+    def _image_tensors(self) -> Mapping[str, Tensor]:
         facts = self.facts
         if stamp_of(self.name, facts.file) != facts.stamp and facts_of(self.name).weights_id != self.weights_id:
             raise ValueError(f"The weights of {self.name} were replaced while they were in use.")
-        tensors = load_file(facts.file) if facts.is_verbatim else self._open().state_dict()
+        tensors = tensors_in(facts.file) if facts.is_verbatim else self._open().state_dict()
         return plain_tensors(tensors, facts.image_prefix)
 
     @cached_property

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from protect.encoders.linear import FrozenLinear
+from protect.encoders.tensors import LazyTensors
 
 QUICK_GELU_SLOPE = 1.702
 MLP_ADAPTER_SCALE = 0.1
@@ -52,7 +53,7 @@ class Adapter(nn.Module):
         return output + F.linear(F.linear(x, self.down[int(in_mlp)].to(x.dtype)), up.to(x.dtype))
 
 
-def plain_tensors(tensors: Mapping[str, Tensor], prefix: str = "") -> dict[str, Tensor]:
+def plain_tensors(tensors: Mapping[str, Tensor], prefix: str = "") -> LazyTensors:
     """Those under `prefix`, by the names that timm would give them."""
 
     def renamed(key: str) -> str:
@@ -60,7 +61,8 @@ def plain_tensors(tensors: Mapping[str, Tensor], prefix: str = "") -> dict[str, 
             key = re.sub(theirs, ours, key)
         return key
 
-    return {renamed(key.removeprefix(prefix)): tensor for key, tensor in tensors.items() if key.startswith(prefix)}
+    sources = {renamed(key.removeprefix(prefix)): key for key in tensors if key.startswith(prefix)}
+    return LazyTensors(sources, tensors.__getitem__)
 
 
 def frozen(tensor: Tensor) -> nn.Parameter:

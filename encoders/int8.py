@@ -17,6 +17,7 @@ from protect.encoders.block import Block, FrozenNorm, plain_tensors
 from protect.encoders.image import CLASS_TOKEN, CPU_CHUNK_TOKENS, VisionTransformer, attend
 from protect.encoders.linear import FrozenLinear
 from protect.encoders.quantized import CENTRE, ByteLinear, to_bytes, weight_limit
+from protect.encoders.tensors import LazyTensors
 
 REVISION = 1  # raise it whenever the same weights would give other features
 NORMED_STEP = 4 / 127  # a normalised token is clipped at four standard deviations
@@ -113,7 +114,7 @@ class Int8Tower(nn.Module):
         # Where no norm comes before it, the first block alone made nine tenths of the error, so it is left in `dtype`.
         first = 0 if "norm_pre.weight" in tensors else 1
         rounded = tuple(f"blocks.{index}." for index in range(first, self.depth))
-        rest = {key: tensor for key, tensor in tensors.items() if not key.startswith(rounded)}
+        rest = LazyTensors({key: key for key in tensors if not key.startswith(rounded)}, tensors.__getitem__)
         self.ends = VisionTransformer(rest, dtype, heads, activation, eps)
         self.width, self.rotation = self.ends.width, Rotation(self.ends.width)
         exact = (Block(plain_tensors(tensors, prefix), torch.float32, heads, activation, eps) for prefix in rounded)

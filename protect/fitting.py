@@ -14,6 +14,7 @@ from protect.console import say, speaking_aside
 from protect.datasets.base import INNER_LABEL, Datum
 from protect.datasets.own import place_in_tree, understood
 from protect.datasets.splits import pick_shots
+from protect.encoders.crowding import sharing_cores
 from protect.fit_job import Images, Job
 from protect.guest import on_our_terms
 from protect.hierarchy.reading import Reading
@@ -84,7 +85,8 @@ def fit(
     say(f"Read {understood(labelled, taxonomy)}")
     _report_coverage(taxonomy, train)
 
-    model = job.fit(calibrate, must_tune="TRAINER.NAME" in chosen)
+    with sharing_cores():
+        model = job.fit(calibrate, must_tune="TRAINER.NAME" in chosen)
     say(model.describe_calibration())
     return model
 

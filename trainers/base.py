@@ -23,6 +23,7 @@ from protect.configs.merge import flatten
 from protect.console import say
 from protect.datasets.base import DatasetBase, Datum
 from protect.datasets.build import build_dataset
+from protect.encoders.crowding import sharing_cores
 from protect.encoders.pipeline import check_readable
 from protect.hierarchy.metrics import Evaluation, Outcomes, judge
 from protect.hierarchy.tree import Tree
@@ -160,7 +161,7 @@ class TrainerX:
     def train(self) -> None:
         self.check_data()
         with self.run.claimed(self.read_inputs()) as checkpoint:
-            with self.run.logging():
+            with self.run.logging(), sharing_cores():
                 self._train_from(checkpoint)
             self.run.finish(self.metrics)
 
