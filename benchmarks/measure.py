@@ -36,7 +36,7 @@ def seconds(work: Callable[[], object], repeats: int = 5, warm_up: int = 1) -> f
 
 
 def faster(work: str, ours: float, baseline: float, kind: str) -> Row:
-    return Row(work, f"{ours:.3g} s", f"{baseline:.3g} s, {kind}", f"{baseline / ours:.1f}× faster")
+    return Row(work, f"{ours:.3g} s", f"{baseline:.3g} s, {kind}", f"{baseline / ours:.3g}× as fast")
 
 
 def process(*arguments: object) -> tuple[float, float]:

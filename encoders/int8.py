@@ -18,6 +18,7 @@ from protect.encoders.image import CLASS_TOKEN, CPU_CHUNK_TOKENS, VisionTransfor
 from protect.encoders.linear import FrozenLinear
 from protect.encoders.quantized import CENTRE, ByteLinear, to_bytes, weight_limit
 from protect.encoders.tensors import LazyTensors
+from protect.encoders.workers import in_streams
 
 REVISION = 1  # raise it whenever the same weights would give other features
 NORMED_STEP = 4 / 127  # a normalised token is clipped at four standard deviations
@@ -117,8 +118,12 @@ class Int8Tower(nn.Module):
         rest = LazyTensors({key: key for key in tensors if not key.startswith(rounded)}, tensors.__getitem__)
         self.ends = VisionTransformer(rest, dtype, heads, activation, eps)
         self.width, self.rotation = self.ends.width, Rotation(self.ends.width)
-        exact = (Block(plain_tensors(tensors, prefix), torch.float32, heads, activation, eps) for prefix in rounded)
-        self.blocks = nn.ModuleList(Int8Block(block, self.rotation, dtype) for block in exact)
+
+        def block(prefix: str) -> Int8Block:
+            exact = Block(plain_tensors(tensors, prefix), torch.float32, heads, activation, eps)
+            return Int8Block(exact, self.rotation, dtype)
+
+        self.blocks = nn.ModuleList(in_streams(block, rounded, streams=2))  # each holds a block in fp32
 
     @torch.no_grad()
     def forward(self, images: Tensor, pooled_blocks: Sequence[int] = ()) -> Tensor:

@@ -39,6 +39,7 @@ from protect.unlabelled import encode_unlabelled
 
 MOST_ADAPTED_ON = 2500  # photos; the head learns from them all
 GOOD_ENOUGH = 97.0  # a held-out accuracy past which adapters would have too few mistakes to learn from
+TELLING_NAMES = 0.5  # the weight that photos give their names: real ones get 0.7 or more, and ids less than 0.4
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,9 @@ class Job:
         """Unless it `must_tune`, `best` leaves a tower that is good enough as it is."""
         if not self.images.train:
             return self._model(self._zero_shot(), None, None)
-        if self.trainer == FROZEN:
+        if self.has_head:
             self._head_recipe().reader.prompts(self.tree)  # a name that is too long must not end the call after hours
+        if self.trainer == FROZEN:
             return self._with_head(self.tower, self._collection(), calibrate)
 
         if any(item.held is not None for item in (*self.images.train, *self.images.spare)):
@@ -79,17 +81,22 @@ class Job:
         method = self._untrained_method()  # which refuses a backbone that does not suit it, at once
         if self.trainer != ADAPTED:
             return self._tune(method, self._collection(), calibrate)
+        return self._best(method, calibrate, must_tune)
 
-        self._head_recipe().reader.prompts(self.tree)
+    def _best(self, method: Method, calibrate: bool, must_tune: bool) -> Model:
         count = sum(map(len, (self.images.train, self.images.spare, self.images.unlabelled)))
         say(describe_wait(self.tower, count, self.cfg.OPTIM.MAX_EPOCH * min(len(self.images.train), MOST_ADAPTED_ON)))
         collection = self._collection()
         self.options = replace(self.options, templates=fitting_templates(self.tower.backbones[0], collection))
-        held_out = None if must_tune else self._head_recipe().learner(collection).cross_validate()
+        learner = self._head_recipe().learner(collection)
+        held_out = None if must_tune else learner.cross_validate()
         if held_out and Outlook.of(self.tree, held_out).accuracy >= GOOD_ENOUGH:
             say(f"Over {GOOD_ENOUGH:.0f}% of the held-out photos are right already, so the image tower stays as it is")
             self.trainer = FROZEN
             return self._with_head(self.tower, collection, calibrate)
+        if learner.names.scale < TELLING_NAMES * method.backbone.logit_scale:
+            self.recipe = {"TRAINER.LORA.BY_NAME": False} | self.recipe
+            self.cfg = build_config(self.recipe)
         return self._tune(method, collection, calibrate)
 
     def _head_recipe(self, unlabelled: Tensor | None = None) -> Recipe:

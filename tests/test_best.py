@@ -1,6 +1,7 @@
 """What `--preset best` decides for itself."""
 
 import re
+import zlib
 from types import SimpleNamespace
 
 import pytest
@@ -12,6 +13,7 @@ from protect import fit_job, forecast
 from protect.classifier.photos import Role
 from protect.encoders.backbone import Backbone
 from protect.trainers.optim import one_cycle
+from protect.trainers.progress import Progress
 from tests import world
 from tests.world import write
 
@@ -39,6 +41,18 @@ def test_the_adapters_see_a_bounded_even_sample_and_the_head_sees_all(fit, tmp_p
     photos = fit(write(tmp_path, 8)).photos
     assert photos.targets[photos.roles == Role.SEEN].unique(return_counts=True)[1].tolist() == [2] * 16
     assert photos.is_fitted_on.sum() == 128
+
+
+def test_names_that_are_only_ids_are_not_what_it_trains_towards(fit, tmp_path, monkeypatch):
+    def pairs(name):
+        return [(path, name(path.parent.name)) for path in sorted(tmp_path.rglob("*.png"))]
+
+    accuracies, record = [], Progress.record
+    monkeypatch.setattr(Progress, "record", lambda *given: accuracies.append(given[2]["acc"]) or record(*given))
+    write(tmp_path, 8)
+    assert not fit(pairs(lambda name: f"sku{zlib.crc32(name.encode())}")).settings["TRAINER.LORA.BY_NAME"]
+    assert sum(accuracies) / len(accuracies) > 25  # right in training, where chance is 6
+    assert fit(pairs(str)).settings["TRAINER.LORA.BY_NAME"]
 
 
 def test_it_keeps_the_template_that_describes_the_photos(fit, tmp_path, monkeypatch):
