@@ -75,8 +75,9 @@ def test_the_wait_counts_every_tower_and_every_view(monkeypatch):
     assert "about 50 minutes" in forecast.describe_wait(tower, 100, 400)
 
 
-def test_one_cycle_rises_and_then_falls_to_nothing():
-    rates = [one_cycle(step, 100) for step in range(101)]
-    assert rates[:11] == sorted(rates[:11])
-    assert rates[10:] == sorted(rates[10:], reverse=True)
-    assert (rates[0] < 0.1, rates[10] > 0.95, rates[100]) == (True, True, 0)
+def test_one_cycle_rises_and_falls_to_nothing_and_is_lower_in_a_long_run():
+    rates = [one_cycle(step, 50) for step in range(51)]
+    assert rates[:6] == sorted(rates[:6])
+    assert rates[5:] == sorted(rates[5:], reverse=True)
+    assert (rates[0] < 0.2, rates[5] > 0.95, rates[50]) == (True, True, 0)
+    assert one_cycle(100, 200) == pytest.approx(rates[25] / 2)

@@ -10,6 +10,8 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 from yacs.config import CfgNode
 
+SHORT_RUN = 50  # steps
+
 
 def build_optimizer(model: nn.Module | Iterable[Any], optim: CfgNode) -> Optimizer:
     parameters = [p for p in model.parameters() if p.requires_grad] if isinstance(model, nn.Module) else model
@@ -39,8 +41,12 @@ def learning_rate(optim: CfgNode, epoch: int) -> float:
 
 
 def one_cycle(step: int, steps: int) -> float:
-    """A cosine over the whole run, under a ramp over its first tenth."""
-    return min(1, (step + 1) / (steps / 10 + 1)) * (1 + math.cos(math.pi * step / max(steps, 1))) / 2
+    """A cosine over the whole run, under a ramp over its first tenth.
+
+    A long run peaks lower, so that it strays no further from the pretrained weights than a short one.
+    """
+    peak = math.sqrt(SHORT_RUN / max(steps, SHORT_RUN))
+    return peak * min(1, (step + 1) / (steps / 10 + 1)) * (1 + math.cos(math.pi * step / max(steps, 1))) / 2
 
 
 def build_lr_scheduler(optimizer: Optimizer, optim: CfgNode, updates_an_epoch: int = 1) -> LRScheduler:
