@@ -25,6 +25,7 @@ ENOUGH_HELD_OUT = 2000
 BLEND_SPREADS = Blend(photos=0.3, names=0.3, crowding=0.6, bonus=1.25)  # how far collections differ in each
 PHOTOLESS_SHARE = 0.3  # the weight of finding a leaf without photos, which may never occur, against 1 for the others
 LEAST_SHARE = 0.2  # of the votes that is always kept
+LEAST_TRUST = 0.5  # in logits that rest on guesses
 CONTENDERS = 16  # leaves that a photo's own is weighed against
 
 
@@ -80,8 +81,11 @@ class Learner:
         blend, alone = self._tried_blend(), [trial.alone for trial in self._trials(ENOUGH_HELD_OUT)]
         if not self._unlabelled or (alone and torch.cat(alone).float().mean() <= 0.5):
             return blend
-        # Guesses confirm themselves, and here no held-out photo can show by how much.
-        return blend._replace(photos=(blend.photos - 1) / 2, names=(blend.names - 1) / 2)
+        # Guesses confirm themselves, and here no held-out photo can show by how much. The names show how good they are.
+        (known,) = (self.collection.labels >= 0).nonzero(as_tuple=True)
+        by_name = (self.examples.embeddings[known].float() @ self.names.text.T).argmax(-1)
+        trust = max(int((by_name == self.collection.labels[known]).sum()) / max(len(known), 1), LEAST_TRUST)
+        return blend._replace(photos=trust * (1 + blend.photos) - 1, names=trust * (1 + blend.names) - 1)
 
     def _tried_blend(self) -> Blend:
         """From how the held-out photos fare."""
