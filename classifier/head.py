@@ -10,6 +10,7 @@ from torch import Tensor
 
 from protect.classifier.familiarity import Evidence, Scores
 from protect.classifier.kernel import Kernel, Standardizer
+from protect.hierarchy.tree import Tree
 
 
 class NameMap(NamedTuple):
@@ -92,3 +93,13 @@ class Head:
         name_map = NameMap(*(tensors[f"name_{key}"] for key in NameMap._fields))
         leaves = Leaves(Kernel(**of(Kernel)), **of(Leaves))
         return cls(Standardizer(**of(Standardizer)), leaves, tensors["inner_rows"], name_map)
+
+
+def zero_shot_head(tree: Tree, text: Tensor, logit_scale: float, size: int) -> Head:
+    """A head without photos, over `size` features. `text` has a unit feature for every node."""
+    dim, count = text.shape[1], len(tree.leaves)
+    name_map = NameMap(torch.tensor(logit_scale), torch.zeros(dim), torch.zeros(dim + 2))
+    kernel, rows = Kernel(torch.zeros(size, 0), torch.zeros(0), torch.zeros(0, size)), name_map(text)
+    no_photos = torch.zeros(count), torch.zeros(0, dim)
+    leaves = Leaves(kernel, rows[tree.leaves], logit_scale * text[tree.leaves], *no_photos)
+    return Head(Standardizer(torch.zeros(size), torch.ones(size)), leaves, rows[~tree.is_leaf], name_map)

@@ -2,43 +2,25 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from protect.classifier.blending import Trial, fit_blend
 from protect.classifier.calibration import HeldOut
 from protect.classifier.collection import Collection
 from protect.classifier.distillation import distil_inner_rows
-from protect.classifier.estimation import even_weights, sample_evenly, softmax_regression
+from protect.classifier.estimation import sample_evenly
 from protect.classifier.familiarity import Scores
 from protect.classifier.guessing import Unlabelled, guess
-from protect.classifier.head import Head, Leaves, NameMap
-from protect.classifier.kernel import Kernel, Standardizer
+from protect.classifier.head import Head, Leaves
 from protect.classifier.photos import Role
 from protect.classifier.regression import Blend, Examples, Regression, weigh_prompts
-from protect.hierarchy.tree import Tree
 
 FOLDS = 8
 NAME_FOLDS = 4  # in which whole classes are withheld, to learn what a name alone is worth
 ENOUGH_HELD_OUT = 2000
-BLEND_SPREADS = Blend(photos=0.3, names=0.3, crowding=0.6, bonus=1.25)  # how far collections differ in each
-PHOTOLESS_SHARE = 0.3  # the weight of finding a leaf without photos, which may never occur, against 1 for the others
-LEAST_SHARE = 0.2  # of the votes that is always kept
 LEAST_TRUST = 0.5  # in logits that rest on guesses
-CONTENDERS = 16  # leaves that a photo's own is weighed against
-
-
-class Trial(NamedTuple):
-    """Photos beside a regression that has not seen their scenes."""
-
-    regression: Regression
-    chosen: Tensor
-    similarities: Tensor
-    alone: Tensor  # whether it had no photo of their class
-
-    def rows(self, mask: Tensor) -> "Trial":
-        return Trial(self.regression, self.chosen[mask], self.similarities[mask], self.alone[mask])
 
 
 class Learner:
@@ -78,7 +60,10 @@ class Learner:
     @cached_property
     def blend(self) -> Blend:
         """What this collection's photos and names are worth."""
-        blend, alone = self._tried_blend(), [trial.alone for trial in self._trials(ENOUGH_HELD_OUT)]
+        trials = self._trials(ENOUGH_HELD_OUT)
+        # The only scene of a class, held out, stands for a leaf that the model will not have.
+        natural, alone = [trial.rows(~trial.alone) for trial in trials], [trial.alone for trial in trials]
+        blend = fit_blend([*natural, *self._name_trials], self._score, self._regression)
         if not self._unlabelled or (alone and torch.cat(alone).float().mean() <= 0.5):
             return blend
         # Guesses confirm themselves, and here no held-out photo can show by how much. The names show how good they are.
@@ -87,41 +72,13 @@ class Learner:
         trust = max(int((by_name == self.collection.labels[known]).sum()) / max(len(known), 1), LEAST_TRUST)
         return blend._replace(photos=trust * (1 + blend.photos) - 1, names=trust * (1 + blend.names) - 1)
 
-    def _tried_blend(self) -> Blend:
-        """From how the held-out photos fare."""
-        # The only scene of a class, held out, stands for a leaf that the model will not have.
-        natural = [trial.rows(~trial.alone) for trial in self._trials(ENOUGH_HELD_OUT)]
-        trials = [trial for trial in (*natural, *self._name_trials) if len(trial.chosen)]
-        if not trials:
-            return Blend()
-        labels = self.collection.labels[torch.cat([trial.chosen for trial in trials])]
-        is_bare = torch.cat([trial.alone for trial in trials])
-        # A leaf that has photos, and is never the right answer here, would teach it to distrust leaves like that.
-        is_untried = (self._regression.photos > 0).index_fill(0, labels[~is_bare], False)
-        bases, terms = map(torch.cat, zip(*(self._blend_terms(trial, is_untried) for trial in trials), strict=True))
-
-        weights = torch.ones(len(labels)) if self.by_frequency else even_weights(labels)
-        weights = weights.where(~is_bare, PHOTOLESS_SHARE * weights)
-        found = softmax_regression(terms, torch.zeros_like(labels), weights, torch.zeros(len(Blend())), 1.0, bases)
-        photos, names, crowding, bonus = (found * torch.tensor(BLEND_SPREADS)).tolist()
-        return Blend(max(photos, LEAST_SHARE - 1), max(names, -1), crowding, bonus)
-
-    def _blend_terms(self, trial: Trial, is_untried: Tensor) -> tuple[Tensor, Tensor]:
-        """The logits of each photo's own leaf and then of its rivals, and what one spread of each term adds to them."""
-        own, base = self.collection.labels[trial.chosen, None], self._score(trial, Blend()).logits
-        competing = base.masked_fill(is_untried, -1e4).scatter(1, own, base.gather(1, own))
-        contenders = competing.scatter(1, own, torch.inf).topk(min(CONTENDERS, base.shape[1])).indices
-        units = [Blend(*unit) for unit in torch.tensor(BLEND_SPREADS).diag().tolist()]
-        changes = [(self._score(trial, unit).logits - base).gather(1, contenders) for unit in units]
-        return competing.gather(1, contenders), torch.stack(changes, dim=-1)
-
     def cross_validate(self, enough: int = ENOUGH_HELD_OUT) -> HeldOut | None:
         """Scores for about `enough` photos, weighted so that they stand for every leaf."""
         collection, trials = self.collection, self._trials(enough)
         # A class's spare photos show it as it is, and its only shot as if it had none.
         spare_classes = collection.labels[collection.spare]
         shown = [
-            ~(trial.alone & torch.isin(collection.labels[trial.chosen], spare_classes)) | collection.spare[trial.chosen]
+            ~(trial.alone & torch.isin(trial.labels, spare_classes)) | collection.spare[trial.chosen]
             for trial in trials
         ]
         held_out = self._held_out(trials, shown)
@@ -146,9 +103,8 @@ class Learner:
         return self.collection.held_out(scores.rows(kept), chosen[kept], alone[kept], self.by_frequency)
 
     def _score(self, trial: Trial, blend: Blend) -> Scores:
-        embeddings, labels = self.examples.embeddings[trial.chosen].float(), self.collection.labels[trial.chosen]
         leaves = trial.regression.leaves(blend, self._regression.photos)
-        return leaves.score_similar(trial.similarities, embeddings, labels)
+        return leaves.score_similar(trial.similarities, self.examples.embeddings[trial.chosen].float(), trial.labels)
 
     def _generator(self) -> torch.Generator:
         return torch.Generator().manual_seed(self.seed)
@@ -182,8 +138,8 @@ class Learner:
         return self.collection.folds(FOLDS, self._generator())
 
     def _trial(self, regression: Regression, examples: Examples, chosen: Tensor) -> Trial:
-        similarities = regression.kernel(examples.points[chosen].float())
-        return Trial(regression, chosen, similarities, ~regression.has_labels[self.collection.labels[chosen]])
+        labels, similarities = self.collection.labels[chosen], regression.kernel(examples.points[chosen].float())
+        return Trial(regression, chosen, labels, similarities, ~regression.has_labels[labels])
 
     def _try_without(self, withheld: Tensor, most: int) -> list[Trial]:
         """One trial, unless that leaves nothing to score or nothing to fit on."""
@@ -234,13 +190,3 @@ class Learner:
         """How many leaves have no photos, of their own or of a node above them."""
         tree, targets = self.collection.tree, self.examples.targets[self.collection.fitted]
         return int((tree.sum_along_paths(targets.bincount(minlength=len(tree)))[tree.leaves] == 0).sum())
-
-
-def zero_shot_head(tree: Tree, text: Tensor, logit_scale: float, size: int) -> Head:
-    """A head without photos, over `size` features. `text` has a unit feature for every node."""
-    dim, count = text.shape[1], len(tree.leaves)
-    name_map = NameMap(torch.tensor(logit_scale), torch.zeros(dim), torch.zeros(dim + 2))
-    kernel, rows = Kernel(torch.zeros(size, 0), torch.zeros(0), torch.zeros(0, size)), name_map(text)
-    no_photos = torch.zeros(count), torch.zeros(0, dim)
-    leaves = Leaves(kernel, rows[tree.leaves], logit_scale * text[tree.leaves], *no_photos)
-    return Head(Standardizer(torch.zeros(size), torch.ones(size)), leaves, rows[~tree.is_leaf], name_map)

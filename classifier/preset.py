@@ -12,8 +12,8 @@ from protect.classifier.base import Classifier, Label
 from protect.classifier.calibration import HeldOut
 from protect.classifier.collection import Collection
 from protect.classifier.familiarity import Scores
-from protect.classifier.head import Head
-from protect.classifier.learning import Learner, zero_shot_head
+from protect.classifier.head import Head, zero_shot_head
+from protect.classifier.learning import Learner
 from protect.classifier.migration import head_from_format_1
 from protect.classifier.names import NameReader
 from protect.classifier.photos import Photos

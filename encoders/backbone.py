@@ -43,7 +43,7 @@ class Backbone:
         self.dtype = choose_dtype(precision, self.device)
         self.facts = facts = facts_of(name)
         self.name, self.weights_id, self.dim = facts.name, facts.weights_id, facts.dim
-        self.logit_scale, self.logit_bias = facts.logit_scale, facts.logit_bias
+        self.logit_scale = facts.logit_scale  # SigLIP also has a bias, which cancels in a softmax
 
         chosen = {key: preprocessing.get(key, value) for key, value in facts.preprocessing.items()}
         chosen |= {key: tuple(value) for key, value in chosen.items() if isinstance(value, list)}

@@ -12,7 +12,7 @@ from protect.atomic import write_files
 from protect.encoders.cache import cache_folder
 from protect.version import VERSION
 
-LAYOUT = 1  # raise it whenever `Facts` or what fills it changes
+LAYOUT = 2  # raise it whenever `Facts` or what fills it changes
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,6 @@ class Facts:
     preprocessing: dict[str, Any]
     dim: int
     logit_scale: float
-    logit_bias: float
     has_text: bool
     text_differences: list[str]  # from CLIP's own causal text tower
     image_prefix: str  # of the image tower's tensors

@@ -29,7 +29,6 @@ def inspect_backbone(name: str) -> Facts:
     else:
         vit = _timm_vit(getattr(tower, "trunk", tower))
     tensors = tower.state_dict()
-    bias = getattr(model, "logit_bias", None)
     return Facts(
         name=model_name.removeprefix("local-dir:") if model_name.startswith("local-dir:") else name,
         file=file,
@@ -39,7 +38,6 @@ def inspect_backbone(name: str) -> Facts:
         preprocessing=_preprocessing(tower, bool(config)),
         dim=config["embed_dim"] if config else model.head_hidden_size,
         logit_scale=model.logit_scale.float().exp().item() if config else 1.0,
-        logit_bias=0.0 if bias is None else bias.item(),
         has_text=bool(config),
         text_differences=text_differences(config),
         image_prefix=prefix,

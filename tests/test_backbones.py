@@ -108,7 +108,6 @@ def test_features_equal_open_clips(tmp_path, family):
     if family == "SigLIP":
         sentences = [[3, 4, 5, 3, *name, 1] for name in ([6], [7, 8], [9])]
         tokens = torch.tensor([sentence + [0] * (16 - len(sentence)) for sentence in sentences])
-        assert backbone.logit_bias == model.logit_bias.item()
     else:
         tokens = open_clip.tokenize([template.format(name.replace("_", " ")) for template, name in PROMPTS], 16)
     torch.testing.assert_close(

@@ -7,7 +7,8 @@ import pytest
 import torch
 
 import protect
-from protect.classifier import learning, regression
+from protect.classifier import regression
+from protect.classifier.collection import Collection
 from protect.cli import main
 from protect.hierarchy.building import tree_from_paths
 from tests import world
@@ -87,7 +88,7 @@ def test_the_promise_holds_on_photos_that_are_not_independent(fit, held_out, tmp
 
 def test_every_class_calibrates_where_only_some_photos_are_held_out(model, fit, train, monkeypatch):
     monkeypatch.setattr(regression, "MAX_LANDMARKS", 64)
-    collection = learning.Collection(model.photos, model.tree, model.classifier.layout)
+    collection = Collection(model.photos, model.tree, model.classifier.layout)
     held_out = model.classifier.recipe.learner(collection).cross_validate(enough=16)
     assert sorted(held_out.labels.tolist()) == list(range(16))
 
