@@ -75,9 +75,8 @@ class HeadClassifier(Classifier):
         first, adapters = backbones[0], list[Adapter]()
         if learned := under(ADAPTERS):
             rank = learned["0.down"].shape[1]
-            with torch.device("meta"):
-                adapters.extend(Adapter(first.vit.width, first.vit.heads, rank) for _ in first.vit.blocks)
-            assign_tensors(nn.ModuleList(adapters).to_empty(device=first.device), learned, "The model")
+            adapters.extend(Adapter(torch.empty(2, rank, first.vit.width), first.vit.heads) for _ in first.vit.blocks)
+            assign_tensors(nn.ModuleList(adapters).to(first.device), learned, "The model")
         try:
             head = Head.from_tensors(under(HEAD)) if under(HEAD) else head_from_format_1(saved, first.logit_scale)
         except KeyError as error:

@@ -40,9 +40,11 @@ def attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = N
 class Adapter(nn.Module):
     """Trainable low-rank terms beside one block's attention inputs and its MLP. It starts as no change."""
 
-    def __init__(self, width: int, heads: int, rank: int) -> None:
+    def __init__(self, down: Tensor, heads: int) -> None:
+        """`down` is [2, rank, width]: the first factor beside the attention, and that beside the MLP."""
         super().__init__()
-        self.down = nn.Parameter(torch.randn(2, rank, width) / width**0.5)
+        _, rank, width = down.shape
+        self.down = nn.Parameter(down)
         self.to_qkv, self.to_mlp = nn.Parameter(torch.zeros(3 * width, rank)), nn.Parameter(torch.zeros(width, rank))
         self.query_scale = (width // heads) ** -0.5
 

@@ -3,13 +3,19 @@ from pathlib import Path
 
 import pytest
 
-from protect.encoders.backbone import Backbone
+from protect.encoders.backbone import Backbone, _in_use
 from tests.support import SHARED, TAXONOMY, write_backbone, write_dataset, write_photos
 
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["PROTECT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def unopened_backbones():
+    """As in a new process. Towers are built at their first use, and one left by another test would hide that."""
+    _in_use.clear()
 
 
 @pytest.fixture(scope="session")

@@ -138,7 +138,7 @@ def test_trainers_keep_their_mathematics(tiny, files, tmp_path, monkeypatch, tra
 
 
 def test_adapters_run_in_floating_point(tiny, files):
-    adapters = [Adapter(48, 3, 2) for _ in range(3)]
+    adapters = [Adapter(torch.randn(2, 2, 48), 3) for _ in range(3)]
     towers = (Tower([Backbone(tiny, precision, CPU)], adapters) for precision in ("int8", "auto"))
     assert torch.equal(*(next(tower.batches(files, 8, cached=False)).rows for tower in towers))
 

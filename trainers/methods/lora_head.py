@@ -45,7 +45,8 @@ class LoRAHead(KernelHead):
         self._centre: Tensor | None = None
         self._means: dict[str, Tensor] = {}
         self._without_images: set[str] = set()
-        adapters = [Adapter(backbone.vit.width, backbone.vit.heads, rank) for _ in backbone.vit.blocks]
+        vit = backbone.vit
+        adapters = [Adapter(torch.randn(2, rank, vit.width) / vit.width**0.5, vit.heads) for _ in vit.blocks]
         self.adapters, self.tower = nn.ModuleList(adapters), Tower([backbone], adapters)
         self.fits_head = True  # `fit` fits its own, on more photos than the adapters saw
         self._zero_shot: dict[tuple[str, ...], Tensor] = {}
