@@ -11,7 +11,7 @@ from protect.classifier.tower import Tower
 from protect.encoders.backbone import Backbone
 
 PICTURES_ON_CPU, PICTURES_ON_GPU = 4, 16
-STEP_COST = 1.5  # of training on a view, in encodings
+STEP_COST = 2  # of training on a view, in encodings
 
 
 def describe_wait(tower: Tower, photos: int, views: int) -> str:
