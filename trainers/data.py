@@ -74,10 +74,11 @@ class Loader:
     def _rows(self, shares: list[list[Picture | View]]) -> Iterator[Tensor]:
         backbone = self.backbone
         pipeline = replace(self.frozen or Pipeline(backbone.preprocessing, backbone.device), workers=self.workers)
-        # The cores encode some batches and then train on them, since the two would slow each other down.
-        for block in batched(shares, math.ceil(VIEWS_AT_ONCE / self.batch_size) if self.frozen else len(shares)):
+        # A CPU's cores encode some batches and then train on them, since the two would slow each other down.
+        takes_turns = self.frozen and backbone.device.type == "cpu"
+        for block in batched(shares, math.ceil(VIEWS_AT_ONCE / self.batch_size) if takes_turns else len(shares)):
             batches = pipeline.batches(chain.from_iterable(block), map(len, block))
-            yield from (batch.whole() for batch in (list(batches) if self.frozen else batches))
+            yield from (batch.whole() for batch in (list(batches) if takes_turns else batches))
 
     def _view(self, index: int) -> Picture | View:
         path = self.items[index].impath
