@@ -36,6 +36,7 @@ from protect.trainers.method import Shots
 from protect.trainers.methods.coop import CoOp
 from protect.trainers.objectives import ProTeCt
 from protect.trainers.registry import TRAINER_REGISTRY
+from protect.trainers.replay import ReplayedStep, Tensors
 from protect.trainers.step import TrainingStep
 
 CPU = torch.device("cpu")
@@ -114,20 +115,6 @@ def count_waits(work: Callable[[], object]) -> int:
     return sum("called a synchronizing" in str(warning.message) for warning in caught or ())
 
 
-def as_cuda_graph(work: Callable[[], object]) -> Callable[[], None]:
-    """It must read and write the same tensors at every call."""
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        for _ in range(3):
-            work()
-    torch.cuda.current_stream().wait_stream(stream)
-    with torch.cuda.graph(graph, stream=stream):
-        work()
-    graph.replay()  # capturing ran nothing, so its outputs hold no values yet
-    return graph.replay
-
-
 class Trial:
     """One method on one backbone, from the same draws on any device."""
 
@@ -171,9 +158,11 @@ def against_the_cpu(name: str, reference: Backbone, backbones: Sequence[Backbone
 
 def pace(run: Callable[[], object], steps: int) -> str:
     """The device is waited for only after the last step, as in training."""
-    seconds(run, 1)
+    setup = seconds(run, 1, 0) + seconds(run, 1, 0)
     each = seconds(lambda: [run() for _ in range(steps)], 1, 0) / steps
-    return f"{1000 * each:.2f} ms a step, {each * RECIPE_STEPS / 60:.1f} minutes for {RECIPE_STEPS:,}"
+    return (
+        f"{1000 * each:.2f} ms a step, {each * RECIPE_STEPS / 60:.1f} minutes for {RECIPE_STEPS:,}, after {setup:.0f} s"
+    )
 
 
 def time_ours(backbone: Backbone, tree: Tree, steps: int, compiler: str | None, as_graph: bool) -> Finding:
@@ -181,27 +170,32 @@ def time_ours(backbone: Backbone, tree: Tree, steps: int, compiler: str | None, 
     method, objective = CoOp(backbone, tree.leaf_texts).to(backbone.device), ProTeCt(tree, ncl_weight=1)
     step, optimizer = TrainingStep(method, objective), torch.optim.SGD(method.parameters(), 1e-4)
     features = F.normalize(torch.randn(BATCH, backbone.dim, device=backbone.device))
-    labels = torch.zeros(BATCH, dtype=torch.long, device=backbone.device)
-    cuts = objective.draw_cuts(labels)
+    batch: Tensors = {}
 
-    def differentiate(forward: Callable[..., Any]) -> None:
-        step.backward(*forward(features, labels, tree.leaves[labels], cuts, lambda: features))
+    def draw() -> None:
+        labels = torch.randint(len(tree.leaves), [BATCH], device=backbone.device)
+        batch.update(labels=labels, cuts=objective.draw_cuts(labels))
 
-    differentiate(step.forward)  # which prepares the names
+    def differentiate(forward: Callable[..., Any], batch: Tensors) -> Tensors:
+        labels = batch["labels"]
+        return step.backward(*forward(features, labels, tree.leaves[labels], batch["cuts"], lambda: features))
+
+    draw()
+    differentiate(step.forward, batch)  # which prepares the names
     forward = torch.compile(step.forward, fullgraph=True, backend=compiler) if compiler else step.forward
-    work = as_cuda_graph(partial(differentiate, forward)) if as_graph else partial(differentiate, forward)
+    plain = partial(differentiate, forward)
+    work = ReplayedStep(plain, step.parameters) if as_graph else plain
 
     def run() -> None:
         optimizer.step()
-        labels.random_(len(tree.leaves))
-        cuts.copy_(objective.draw_cuts(labels))
-        work()
+        draw()
+        work(batch)
 
     figures = pace(run, steps)
     if not (compiler or as_graph):
         return Finding(figures)
     gradient = gradient_of(step)
-    differentiate(step.forward)
+    differentiate(step.forward, batch)
     error = difference(gradient, gradient_of(step))
     return Finding(f"{figures}; gradient {error:.1e}", error <= TOLERANCES[backbone.dtype])
 

@@ -3,6 +3,10 @@ from pathlib import Path
 
 import pytest
 
+# Most tests ask for a CPU's exact results. CUDA reads this once, perhaps during an import.
+if not os.environ.get("ON_GPU"):
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
 from protect.encoders.backbone import Backbone, _in_use
 from tests.support import SHARED, TAXONOMY, write_backbone, write_dataset, write_photos
 

@@ -13,7 +13,8 @@ from protect.trainers.base import seed_everything
 from protect.trainers.inference import Scorer
 from protect.trainers.launch import launch
 from protect.trainers.method import Step
-from protect.trainers.native import MethodTrainer
+from protect.trainers.methods.coop import CoOp
+from protect.trainers.native import MethodTrainer, register_method
 from protect.trainers.objectives import ProTeCt
 from protect.trainers.plugins import load_plugins
 from protect.trainers.registry import TRAINER_REGISTRY
@@ -234,3 +235,14 @@ def test_the_example_dataset(settings, tmp_path):
 def test_a_name_is_registered_once():
     with pytest.raises(ValueError, match="already registered"):
         TRAINER_REGISTRY.register()(type("CoOp", (), {}))
+
+
+def test_only_steps_known_to_be_fixed_may_be_replayed(settings, monkeypatch):
+    monkeypatch.setattr(TRAINER_REGISTRY, "_classes", dict(TRAINER_REGISTRY._classes))
+    promising = register_method(type("Promising", (CoOp,), {"has_fixed_step": True}))
+    register_method(type("Silent", (CoOp,), {}))
+    register_method(type("Heir", (promising,), {}))
+    TRAINER_REGISTRY.register()(type("OwnLoop", (TRAINER_REGISTRY.get("CoOp"),), {}))
+    names = ["CoOp", "Promising", "Silent", "Heir", "OwnLoop", "CoOp_ProTeCt"]  # on a CPU the last picks its names
+    trainers = {name: build_trainer(settings | {"TRAINER.NAME": name, "USE_CUDA": False}) for name in names}
+    assert [name for name, trainer in trainers.items() if trainer.has_fixed_step] == ["CoOp", "Promising"]

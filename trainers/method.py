@@ -52,6 +52,7 @@ class Method(nn.Module):
     prompts_images: ClassVar[bool] = False  # whether `encode_images` takes pixels rather than frozen features
     feature_kind = "embedding"  # give it beside your own `frozen_features` to have them cached, and change it with them
     is_zero_shot: ClassVar[bool] = False  # whether it learns nothing from images
+    has_fixed_step: ClassVar[bool]  # True lets a GPU replay a plug-in's step without running its Python
     scores_any_name = True
 
     def __init__(self, backbone: Backbone, classnames: Sequence[str]) -> None:

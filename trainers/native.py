@@ -28,11 +28,13 @@ from protect.trainers.objectives import CrossEntropy, ProTeCt
 from protect.trainers.optim import build_lr_scheduler, build_optimizer
 from protect.trainers.prompts import zero_shot_baseline
 from protect.trainers.registry import TRAINER_REGISTRY
+from protect.trainers.replay import ReplayedStep
 from protect.trainers.step import TrainingStep
 from protect.trainers.upstream import read_checkpoint
 
 MethodClass = TypeVar("MethodClass", bound=type[Method])
 MODEL_NAME = "method"  # what the saved tensors' names begin with
+STEP_INPUTS = ("index", "img", "features")
 
 
 def assign_upstream(method: Method, tensors: dict[str, Tensor], source: object) -> None:
@@ -44,6 +46,7 @@ class MethodTrainer(TrainerX):
     method_class: ClassVar[type[Method]]
     shares_steps = True
     model: Method
+    _replayed: ReplayedStep | None = None
 
     def __init__(self, cfg: CfgNode, dataset: DatasetBase | None = None) -> None:
         super().__init__(cfg, dataset)
@@ -110,18 +113,36 @@ class MethodTrainer(TrainerX):
                     self.shots.frozen_features()
                 self.model.before_training(self.shots)
 
+    @property
+    def has_fixed_step(self) -> bool:
+        """Never inherited: a subclass may change the step as training goes on, which a recording would ignore."""
+        return vars(type(self)).get("_has_fixed_step", False) and self.training_step.scores_every_name
+
+    def _run_epochs(self) -> None:
+        is_on_one_gpu = self.device.type == "cuda" and distributed.world_size() == 1
+        if self.total_steps and is_on_one_gpu and self.cfg.TRAIN.CUDA_GRAPH and self.has_fixed_step:
+            self._replayed = ReplayedStep(self._differentiate, self.training_step.parameters)
+        try:
+            super()._run_epochs()
+        finally:
+            self._replayed = None
+
     def forward_backward(self, batch: Batch) -> dict[str, Any]:
-        indices = batch["index"].to(self.device, non_blocking=True)
+        tensors = {key: batch[key].to(self.device, non_blocking=True) for key in STEP_INPUTS if key in batch}
+        measured = (self._replayed or self._differentiate)(tensors)
+        self.state.optimizers[MODEL_NAME].step()
+        if self.cfg.OPTIM.SCHEDULE_EVERY_BATCH or self.batch_idx + 1 == self.num_batches:
+            self.update_lr()
+        return measured
+
+    def _differentiate(self, batch: Batch) -> dict[str, Tensor]:
+        indices = batch["index"]
         inputs = batch["img"] if self.model.prompts_images else self._frozen_share(batch)
 
         def frozen_features() -> Tensor:
             return self._frozen_batch(batch) if self.model.prompts_images else distributed.join(inputs, len(indices))
 
-        measured = self.training_step(inputs, self.shots.labels[indices], self.shots.targets[indices], frozen_features)
-        self.state.optimizers[MODEL_NAME].step()
-        if self.cfg.OPTIM.SCHEDULE_EVERY_BATCH or self.batch_idx + 1 == self.num_batches:
-            self.update_lr()
-        return measured
+        return self.training_step(inputs, self.shots.labels[indices], self.shots.targets[indices], frozen_features)
 
     def after_epoch(self) -> None:
         with torch.no_grad():
@@ -173,7 +194,8 @@ def native_trainer(name: str) -> type[MethodTrainer]:
 
 def _register(name: str, base: type[MethodTrainer], method: type[Method], defaults: dict[str, Any]) -> None:
     attributes = {"method_class": method, "config_defaults": defaults, "__module__": method.__module__}
-    TRAINER_REGISTRY.register()(type(name, (base,), attributes))
+    is_fixed = vars(method).get("has_fixed_step", method.__module__.startswith("protect."))
+    TRAINER_REGISTRY.register()(type(name, (base,), attributes | {"_has_fixed_step": is_fixed}))
 
 
 def register_method(method: MethodClass) -> MethodClass:

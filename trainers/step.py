@@ -79,11 +79,16 @@ class TrainingStep:
             parameter.grad = gradient.contiguous()
         return {name: value.detach() for name, value in measured.items()}
 
-    def _select(self, targets: Tensor, cuts: Tensor) -> Columns:
+    @property
+    def scores_every_name(self) -> bool:
+        """Whatever the batch and the cut, so that its shapes are fixed."""
         nodes = self.every_column.nodes
-        if len(nodes) == len(self.tree.leaf_nodes) or (not nodes.is_cpu and len(nodes) <= STATIC_NAMES_ON_GPU):
+        return len(nodes) == len(self.tree.leaf_nodes) or (not nodes.is_cpu and len(nodes) <= STATIC_NAMES_ON_GPU)
+
+    def _select(self, targets: Tensor, cuts: Tensor) -> Columns:
+        if self.scores_every_name:
             return self.every_column
-        needed = self.objective.needed(targets, cuts)
+        nodes, needed = self.every_column.nodes, self.objective.needed(targets, cuts)
         if self.method.reads_every_leaf:
             needed = needed | self.tree.is_leaf
         (chosen,) = needed[nodes].nonzero(as_tuple=True)
