@@ -31,8 +31,7 @@ CROPS = {"INPUT.TRANSFORMS": ("random_resized_crop", "random_flip")}
 @pytest.fixture
 def train(settings, tmp_path_factory):
     """Batches of 10, 10 and 4. It returns each step's loss, what was learned, and how often the step's Python ran."""
-    depths = ("IVLP.PROMPT_DEPTH_TEXT", "IVLP.PROMPT_DEPTH_VISION", "VPT.PROMPT_DEPTH_VISION")
-    settings |= {f"TRAINER.{key}": 2 for key in depths} | {"OPTIM.NAME": "sgd", "OPTIM.MAX_EPOCH": 4}
+    settings |= {"OPTIM.NAME": "sgd", "OPTIM.MAX_EPOCH": 4}
     settings |= {"DATALOADER.TRAIN_X.BATCH_SIZE": 10, "DATALOADER.TRAIN_X.DROP_LAST": False}
 
     def train(name, changes):

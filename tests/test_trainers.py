@@ -25,12 +25,6 @@ load_plugins(map(str, (REPO / "docs/examples").glob("*.py")))
 TRAINERS = list(TRAINER_REGISTRY)
 
 
-@pytest.fixture
-def settings(settings):
-    depths = ("IVLP.PROMPT_DEPTH_TEXT", "IVLP.PROMPT_DEPTH_VISION", "VPT.PROMPT_DEPTH_VISION")
-    return settings | {f"TRAINER.{key}": 2 for key in depths}
-
-
 def frozen_weights(trainer):
     return [
         tensor.to_dense().clone()

@@ -1,4 +1,4 @@
-"""Record a step as a CUDA graph and replay it: Python takes longer to launch its kernels than a GPU to run them."""
+"""Record a step as a CUDA graph and replay it, which saves launching each of its kernels from Python."""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
@@ -17,7 +17,7 @@ class _Recording(NamedTuple):
 
 
 class ReplayedStep:
-    """`step` sets the parameters' gradients and returns scalars. Its Python runs only twice for each shape of batch.
+    """`step` sets the parameters' gradients and returns scalars. Its Python runs only to rehearse and to record.
 
     Random draws follow the device's generator, as they would without a recording.
     """
