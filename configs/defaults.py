@@ -47,6 +47,7 @@ DEFAULTS: dict[str, Any] = {
     "OPTIM.ADAM_BETA1": 0.9,
     "OPTIM.ADAM_BETA2": 0.999,
     "OPTIM.ADAM_EPS": 1e-8,
+    "OPTIM.ADAM_FP16_MOMENT": False,  # adam rounds its second moment as it would on fp16 parameters
     "OPTIM.LR_SCHEDULER": "single_step",  # cosine, single_step, multi_step or one_cycle
     "OPTIM.SCHEDULE_EVERY_BATCH": False,  # count batches as epochs, so that the cosine swings as in ProTeCt's release
     "OPTIM.STEPSIZE": (-1,),  # epochs between (single_step) or at (multi_step) the decays
@@ -121,6 +122,7 @@ WITHOUT_EFFECT = {
 # A model records these, and they change nothing once it is trained. A key that ends in a dot stands for its node.
 TRAINING_ONLY = (
     "OPTIM.",
+    "DATALOADER.TRAIN_X.",
     "LOSS.",
     "TRAINER.PROTECT.",
     "TRAINER.COOP.W",

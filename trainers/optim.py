@@ -10,6 +10,8 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 from yacs.config import CfgNode
 
+from protect.trainers.half_adam import HalfMomentAdam
+
 SHORT_RUN = 50  # steps
 
 
@@ -19,9 +21,10 @@ def build_optimizer(model: nn.Module | Iterable[Any], optim: CfgNode) -> Optimiz
         return torch.optim.SGD(
             parameters, optim.LR, optim.MOMENTUM, optim.SGD_DAMPNING, optim.WEIGHT_DECAY, optim.SGD_NESTEROV
         )
-    adam = torch.optim.AdamW if optim.NAME == "adamw" else torch.optim.Adam
-    betas = optim.ADAM_BETA1, optim.ADAM_BETA2
-    return adam(parameters, optim.LR, betas, optim.ADAM_EPS, optim.WEIGHT_DECAY, fused=True)
+    arguments = parameters, optim.LR, (optim.ADAM_BETA1, optim.ADAM_BETA2), optim.ADAM_EPS, optim.WEIGHT_DECAY
+    if optim.NAME == "adamw":
+        return torch.optim.AdamW(*arguments, fused=True)
+    return HalfMomentAdam(*arguments) if optim.ADAM_FP16_MOMENT else torch.optim.Adam(*arguments, fused=True)
 
 
 def learning_rate(optim: CfgNode, epoch: int) -> float:

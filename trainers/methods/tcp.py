@@ -42,8 +42,9 @@ class TCP(LearnedContext):
 
     @classmethod
     def config_defaults(cls) -> dict[str, Any]:
-        # Its authors have users edit Dassl for this, so their own config files do not set it.
-        return super().config_defaults() | {"OPTIM.ADAM_EPS": 1e-3}
+        # What its authors' log shows and their config files do not: an edited Dassl, and fp16 parameters.
+        as_published = {"OPTIM.ADAM_EPS": 1e-3, "OPTIM.ADAM_FP16_MOMENT": True, "DATALOADER.TRAIN_X.DROP_LAST": False}
+        return super().config_defaults() | as_published
 
     def __init__(
         self,

@@ -1,0 +1,43 @@
+"""Adam as it behaves on fp16 parameters, which TCP's published figures depend on."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+SMALLEST_EPS = 1e-4
+
+
+class HalfMomentAdam(torch.optim.Adam):
+    """Its second moment is rounded to fp16, and nothing else is.
+
+    Gradients under about 0.005 then leave that moment at 0, so ε alone divides them and their steps are longer.
+    """
+
+    def __init__(
+        self, parameters: Iterable[Any], lr: float, betas: tuple[float, float], eps: float, weight_decay: float
+    ) -> None:
+        if eps < SMALLEST_EPS:
+            raise ValueError(
+                f"OPTIM.ADAM_EPS {eps:g} would make training diverge with OPTIM.ADAM_FP16_MOMENT. "
+                f"Set that to False, or OPTIM.ADAM_EPS to {SMALLEST_EPS:g} or more."
+            )
+        super().__init__(parameters, lr, betas, eps, weight_decay)
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            beta1, beta2 = group["betas"]
+            for parameter in group["params"]:
+                if parameter.grad is None:
+                    continue
+                if not (state := self.state[parameter]):
+                    zeros = torch.zeros_like(parameter)
+                    state.update(step=torch.tensor(0.0), exp_avg=zeros, exp_avg_sq=zeros.clone())
+                steps = state["step"].add_(1).item()
+                gradient = parameter.grad.add(parameter, alpha=group["weight_decay"])
+                mean, square = state["exp_avg"].lerp_(gradient, 1 - beta1), state["exp_avg_sq"]
+                square.copy_((beta2 * square).half().float().addcmul_(gradient, gradient, value=1 - beta2).half())
+                divisor = square.sqrt().div_(math.sqrt(1 - beta2**steps)).add_(group["eps"])
+                parameter.addcdiv_(mean, divisor, value=-group["lr"] / (1 - beta1**steps))
