@@ -3,12 +3,14 @@
 import copy
 import json
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.backends import cudnn
 
 from protect.encoders.facts import local_folder
 from protect.encoders.tokenizer import check_room
@@ -18,6 +20,13 @@ TEXT_BATCH = 32
 
 def _autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=dtype != torch.float32)
+
+
+def _without_tf32(device: torch.device) -> AbstractContextManager[Any]:
+    """By default, cuDNN rounds the inputs of an fp32 convolution to ten bits."""
+    if device.type != "cuda":
+        return nullcontext()
+    return cudnn.flags(cudnn.enabled, cudnn.benchmark, deterministic=cudnn.deterministic, allow_tf32=False)
 
 
 class PlainTower(nn.Module):
@@ -33,7 +42,7 @@ class PlainTower(nn.Module):
 
     def forward(self, images: Tensor, pooled_blocks: Sequence[int] = ()) -> Tensor:
         blocks = []
-        with _autocast(images.device, self.dtype):
+        with _autocast(images.device, self.dtype), _without_tf32(images.device):
             if pooled_blocks:
                 trunk = getattr(self.tower, "trunk", self.tower)
                 tokens, blocks = trunk.forward_intermediates(images, sorted(pooled_blocks), output_fmt="NLC")
