@@ -61,7 +61,7 @@ DEFAULTS: dict[str, Any] = {
     "TRAIN.PRINT_FREQ": 10,  # batches between log lines
     "TRAIN.CHECKPOINT_FREQ": 0,  # also keep the model of every nth epoch
     "TRAIN.CHECKPOINT_SECONDS": 30.0,  # the most work that a killed run loses
-    "TRAIN.CUDA_GRAPH": False,  # on one GPU, record the step once and replay it; see docs/gpu.md
+    "TRAIN.CUDA_GRAPH": True,  # on one GPU, record the step once and replay it; see docs/gpu.md
     "TRAIN.TENSORBOARD": True,
     "TRAIN.PROGRESS_BAR": False,  # a bar on standard error in place of the log lines
     #

@@ -72,7 +72,7 @@ def test_a_gpu_trains_as_a_cpu_does(train, name):
 
 @pytest.mark.parametrize("devices", [(True, True), (True, False), (False, True)], ids=str)
 def test_a_run_resumes_on_either_device(settings, tmp_path, devices):
-    settings |= CROPS | {"TRAINER.PROTECT.BETA": 0.5 * all(devices), "OPTIM.NAME": "sgd", "TRAIN.CUDA_GRAPH": True}
+    settings |= CROPS | {"TRAINER.PROTECT.BETA": 0.5 * all(devices), "OPTIM.NAME": "sgd"}
     launch(settings | {"OUTPUT_DIR": tmp_path / "whole"})
     with pytest.raises(KeyboardInterrupt):
         trainer = build_trainer(settings | {"USE_CUDA": devices[0]})
