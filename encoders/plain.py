@@ -2,8 +2,8 @@
 
 import copy
 import json
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +22,19 @@ def _autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=dtype != torch.float32)
 
 
-def _without_tf32(device: torch.device) -> AbstractContextManager[Any]:
+@contextmanager
+def _without_tf32(device: torch.device) -> Iterator[None]:
     """By default, cuDNN rounds the inputs of an fp32 convolution to ten bits."""
     if device.type != "cuda":
-        return nullcontext()
-    return cudnn.flags(cudnn.enabled, cudnn.benchmark, deterministic=cudnn.deterministic, allow_tf32=False)
+        yield
+        return
+    conv = cudnn.conv  # type: ignore[attr-defined]
+    # Not `cudnn.flags`, which raises in a program that has set this itself.
+    before, conv.fp32_precision = conv.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        conv.fp32_precision = before
 
 
 class PlainTower(nn.Module):

@@ -17,6 +17,7 @@ from protect.classifier.names import spoken, with_kind
 from protect.encoders.backbone import Backbone
 from protect.encoders.image import VisionTransformer
 from protect.encoders.pictures import Preprocessing
+from protect.encoders.plain import _without_tf32
 from protect.hierarchy.building import tree_from_paths
 from tests.support import picture, run
 
@@ -204,3 +205,13 @@ def test_folder_spellings_become_words():
     assert {name: spoken(name) for name in spellings} == spellings
     tree = tree_from_paths([["Pear", "Conference"], ["Kiwi"], ["Melon", "melon"]])
     assert [with_kind(tree, leaf) for leaf in tree.leaf_nodes] == ["Conference, a type of Pear", "Kiwi", "melon"]
+
+
+@pytest.mark.parametrize("chosen", ["tf32", "ieee"])
+def test_gpu_convolutions_are_exact_and_the_programs_own_choice_is_restored(request, chosen):
+    conv = torch.backends.cudnn.conv
+    before, conv.fp32_precision = conv.fp32_precision, chosen
+    request.addfinalizer(lambda: setattr(conv, "fp32_precision", before))
+    with _without_tf32(torch.device("cuda")):
+        assert conv.fp32_precision == "ieee"
+    assert conv.fp32_precision == chosen
