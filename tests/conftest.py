@@ -6,6 +6,9 @@ import pytest
 # Most tests ask for a CPU's exact results. CUDA reads this once, perhaps during an import.
 if not os.environ.get("ON_GPU"):
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
+# A machine may ask the hub's client to wait for years, but httpcore2 passes that to epoll, which raises past 24 days.
+if "HF_HUB_ETAG_TIMEOUT" in os.environ:
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(os.environ["HF_HUB_ETAG_TIMEOUT"]), 24 * 60 * 60))
 
 from benchmarks.gpu import TWO_BLOCK_PROMPTS
 from protect.encoders.backbone import Backbone, _in_use
