@@ -23,6 +23,7 @@ DEFAULTS: dict[str, Any] = {
     "DATALOADER.NUM_WORKERS": 4,  # threads that decode images for a GPU or a step; results do not depend on it
     "DATALOADER.TRAIN_X.BATCH_SIZE": 32,
     "DATALOADER.TRAIN_X.DROP_LAST": True,  # unless the whole set is smaller than a batch
+    "DATALOADER.TRAIN_X.NUM_VIEWS": 0,  # augmented views of an image, which the epochs take in turn; 0 for one each
     "DATALOADER.TEST.BATCH_SIZE": 32,
     #
     "INPUT.TRANSFORMS": (),  # random_resized_crop, random_flip; with neither, features are cached
@@ -98,6 +99,7 @@ _AT_LEAST_0, _AT_LEAST_1 = ("at least 0", lambda x: x >= 0), ("at least 1", lamb
 REQUIREMENTS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "DATALOADER.NUM_WORKERS": _AT_LEAST_0,
     "DATALOADER.TRAIN_X.BATCH_SIZE": _AT_LEAST_1,
+    "DATALOADER.TRAIN_X.NUM_VIEWS": _AT_LEAST_0,
     "DATALOADER.TEST.BATCH_SIZE": _AT_LEAST_1,
     "INPUT.RRCROP_SCALE": ("the least and the most area, such as (0.08, 1.0)", _is_range),
     "OPTIM.LR": ("above 0", lambda x: x > 0),

@@ -131,6 +131,7 @@ def test_augmented_views_are_encoded_once_for_every_method_within_a_bound(settin
     monkeypatch.setattr(cache_module, "MAX_VIEW_BYTES", kept.stat().st_size)
     assert train("another seed", SEED=2)[0] == 72
     assert not kept.exists()
+    assert train("two views for three epochs", SEED=3, **{"DATALOADER.TRAIN_X.NUM_VIEWS": 2})[0] == 48
 
 
 def test_a_cache_that_cannot_be_written_stops_nothing(tiny, scenes, photos, tmp_path, monkeypatch, capsys):

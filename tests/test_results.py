@@ -53,6 +53,19 @@ def test_other_trainers_and_settings_are_not_seeds(tmp_path, results):
     }
 
 
+def test_a_run_from_before_a_key_had_its_default(tmp_path, results):
+    write_run(tmp_path / "a/seed1", 10, 1)
+    config = tmp_path / "a/seed1/config.yaml"
+    (line,) = (line for line in config.read_text().splitlines(keepends=True) if "NUM_VIEWS" in line)
+    config.write_text(config.read_text().replace(line, ""))
+    write_run(tmp_path / "a/seed2", 20, 2)
+    write_run(tmp_path / "a/seed3", 30, 3, **{"DATALOADER.TRAIN_X.NUM_VIEWS": 5})
+    assert results("a")[0] == {
+        "a (DATALOADER.TRAIN_X.NUM_VIEWS 0)": [10, 20],
+        "a (DATALOADER.TRAIN_X.NUM_VIEWS 5)": [30],
+    }
+
+
 def test_seeds_may_each_start_from_a_model_of_their_own(tmp_path, results):
     for seed in (1, 2):
         write_run(tmp_path / f"a/seed{seed}", seed, seed, **{"MODEL.INIT_WEIGHTS": f"first/seed{seed}"})

@@ -156,10 +156,27 @@ def test_an_unfinished_run_of_format_version_1_still_resumes(tiny, data_root, tm
     os.symlink(tiny, "tiny")
     os.symlink(data_root, "data")
     recorded = read_settings("run/config.yaml")
+    with pytest.raises(FileExistsError, match="NUM_VIEWS was 0, now 2"):  # a key that is newer than the run
+        launch(recorded | {"DATALOADER.TRAIN_X.NUM_VIEWS": 2})
     launch(recorded)
     launch(recorded | {"OUTPUT_DIR": "whole"})
     assert "Resuming after step 5 of 9" in log_of(recorded)
     torch.testing.assert_close(weights("run"), weights("whole"), atol=1e-4, rtol=0)
+
+
+def test_epochs_take_a_limited_number_of_views_in_turn(settings):
+    def epochs(views):
+        changes = {"TRAINER.NAME": "MaPLe", "DATALOADER.TRAIN_X.NUM_VIEWS": views}
+        loader = build_trainer(settings | AUGMENTED | changes).train_loader_x
+        for epoch in range(4):
+            loader.epoch = epoch
+            order, images = (torch.cat([batch[key] for batch in loader]) for key in ("index", "img"))
+            yield order.tolist(), images[order.argsort()].tolist()
+
+    (orders, fresh), (same_orders, limited) = (zip(*epochs(views), strict=True) for views in (0, 2))
+    assert same_orders == orders
+    assert limited == fresh[:2] * 2 != fresh
+    assert fresh[0] != fresh[1]
 
 
 def test_a_loss_that_is_no_number_saves_no_model(settings, tmp_path):
@@ -309,6 +326,7 @@ def test_upstreams_merge_order_and_spelling(settings, tmp_path):
         (["INPUT.SIZE", "(64, 64)"], "takes images of (32, 32)"),
         (["INPUT.TRANSFORMS", "['cutout']"], "not cutout"),
         (["DATALOADER.TRAIN_X.BATCH_SIZE", "0"], "at least 1"),
+        (["DATALOADER.TRAIN_X.NUM_VIEWS", "-1"], "at least 0"),
         (["INPUT.RRCROP_SCALE", "(0.5,)"], "the least and the most area"),
         (["INPUT.PIXEL_STD", "(0, 0, 0)"], "the std above 0"),
         (["OPTIM.STEPSIZE", "()"], "one or more epochs"),

@@ -102,6 +102,7 @@ class TrainerX:
             shuffle=True,
             drop_last=loader.TRAIN_X.DROP_LAST,
             augmentation=augmentation_from(self.cfg),
+            views_per_image=loader.TRAIN_X.NUM_VIEWS,
         )
         self.val_loader, self.test_loader = (
             Loader(items, self.backbone, loader.TEST.BATCH_SIZE, loader.NUM_WORKERS)

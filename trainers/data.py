@@ -44,6 +44,7 @@ class Loader:
     shuffle: bool = False
     drop_last: bool = False
     augmentation: Augmentation | None = None
+    views_per_image: int = 0  # 0 for a new one in every epoch
     with_pixels: bool = True
     frozen: Pipeline | None = None  # with it, a batch has `features` in the place of `img`
     epoch: int = field(default=0, init=False)
@@ -82,4 +83,5 @@ class Loader:
 
     def _view(self, index: int) -> Picture | View:
         path = self.items[index].impath
-        return View(path, self.augmentation, f"{self.seed}/{self.epoch}/{index}") if self.augmentation else path
+        turn = self.epoch % self.views_per_image if self.views_per_image else self.epoch
+        return View(path, self.augmentation, f"{self.seed}/{turn}/{index}") if self.augmentation else path

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from protect.configs.defaults import DEFAULTS
 from protect.configs.merge import read_settings
 
 CONFIG_FILE, LOG_FILE, SHOTS_FILE = "config.yaml", "log.txt", "shots.csv"
@@ -20,4 +21,5 @@ def recorded_settings(folder: Path) -> dict[str, Any]:
         settings = read_settings(folder / CONFIG_FILE)
     except (ValueError, FileNotFoundError):
         return {}
-    return settings if settings.keys() >= ALWAYS_RECORDED else {}
+    # A key that is newer than the run had its general default there.
+    return DEFAULTS | settings if settings.keys() >= ALWAYS_RECORDED else {}
