@@ -23,7 +23,7 @@ DEFAULTS: dict[str, Any] = {
     "DATALOADER.NUM_WORKERS": 4,  # threads that decode images for a GPU or a step; results do not depend on it
     "DATALOADER.TRAIN_X.BATCH_SIZE": 32,
     "DATALOADER.TRAIN_X.DROP_LAST": True,  # unless the whole set is smaller than a batch
-    "DATALOADER.TRAIN_X.NUM_VIEWS": 0,  # augmented views of an image, which the epochs take in turn; 0 for one each
+    "DATALOADER.TRAIN_X.NUM_VIEWS": 0,  # augmented views of an image, taken in turn; 0 draws a new one every epoch
     "DATALOADER.TEST.BATCH_SIZE": 32,
     #
     "INPUT.TRANSFORMS": (),  # random_resized_crop, random_flip; with neither, features are cached
