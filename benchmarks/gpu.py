@@ -1,4 +1,4 @@
-"""`python -m benchmarks.gpu`: check each method against the CPU, then time a step of ImageNet's size.
+"""`python -m benchmarks.gpu`: check each method against the CPU, then time ImageNet's step and its images.
 
 The weights are random and the tree is made up, so it needs no network and no data.
 """
@@ -22,6 +22,7 @@ import torch.nn.functional as F
 from safetensors.torch import save_file
 from torch import Tensor
 
+from benchmarks.gpu_images import made_up_files, race
 from benchmarks.literal import PlainCoOp
 from benchmarks.measure import seconds
 from benchmarks.steps import literal_step
@@ -30,6 +31,7 @@ from protect.encoders.linear import use_plain_products
 from protect.hierarchy.cuts import evaluation_cuts
 from protect.hierarchy.metrics import judge
 from protect.hierarchy.tree import ROOT, ROOT_NAME, Tree
+from protect.trainers.compiling import compiled_blocks
 from protect.trainers.inference import NodeScorer
 from protect.trainers.loading import TWIN_SUFFIX
 from protect.trainers.method import Shots
@@ -57,9 +59,11 @@ class Scale(NamedTuple):
     inner_nodes: int
     timed_steps: int
     compiler: str
+    images: int
+    workers: Sequence[int]
 
 
-FULL = Scale(open_clip.get_model_config("ViT-B-16-quickgelu"), 1000, 367, 200, "inductor")
+FULL = Scale(open_clip.get_model_config("ViT-B-16-quickgelu"), 1000, 367, 200, "inductor", 20_000, (8, 16))
 MINIATURE = Scale(
     {
         "embed_dim": 24,
@@ -70,6 +74,8 @@ MINIATURE = Scale(
     inner_nodes=7,
     timed_steps=2,
     compiler="aot_eager",
+    images=4,
+    workers=[2],
 )
 
 
@@ -165,8 +171,13 @@ def pace(run: Callable[[], object], steps: int) -> str:
     )
 
 
-def time_ours(backbone: Backbone, tree: Tree, steps: int, compiler: str | None, as_graph: bool) -> Finding:
-    """With new labels and a new cut at each step. Its last gradient must be the eager one."""
+def time_ours(
+    backbone: Backbone, tree: Tree, steps: int, as_graph: bool = False, by_block: bool = False, compiler: str = ""
+) -> Finding:
+    """With new labels and a new cut at each step. Its last gradient must be the eager one.
+
+    It is compiled `by_block` as in training, or whole by a `compiler`.
+    """
     method, objective = CoOp(backbone, tree.leaf_texts).to(backbone.device), ProTeCt(tree, ncl_weight=1)
     step, optimizer = TrainingStep(method, objective), torch.optim.SGD(method.parameters(), 1e-4)
     features = F.normalize(torch.randn(BATCH, backbone.dim, device=backbone.device))
@@ -183,7 +194,8 @@ def time_ours(backbone: Backbone, tree: Tree, steps: int, compiler: str | None, 
     draw()
     differentiate(step.forward, batch)  # which prepares the names
     forward = torch.compile(step.forward, fullgraph=True, backend=compiler) if compiler else step.forward
-    plain = partial(differentiate, forward)
+    plain: Callable[[Tensors], Tensors] = partial(differentiate, forward)
+    plain = compiled_blocks(backbone)(plain) if by_block else plain
     work = ReplayedStep(plain, step.parameters) if as_graph else plain
 
     def run() -> None:
@@ -205,6 +217,12 @@ def time_literal(backbone: Backbone, tree: Tree, steps: int) -> Finding:
     return Finding(pace(literal_step(PlainCoOp(clip), tree, BATCH), steps))
 
 
+def time_images(backbone: Backbone, files: Sequence[Path], workers: int) -> Finding:
+    figures, ours, theirs = race(backbone, files, workers)
+    error = difference(ours, theirs)
+    return Finding(f"{figures}; features {error:.1e}", error <= TOLERANCES[backbone.dtype])
+
+
 def checks(weights: str, scale: Scale, device: torch.device) -> Iterator[Check]:
     """Those that may take long, or leave the device unusable, come last."""
     reference = Backbone(weights, "fp32", CPU)
@@ -216,13 +234,18 @@ def checks(weights: str, scale: Scale, device: torch.device) -> Iterator[Check]:
         if not name.endswith(TWIN_SUFFIX) and hasattr(TRAINER_REGISTRY.get(name), "method_class"):
             yield name, partial(against_the_cpu, name, reference, backbones)
 
+    with made_up_files(scale.images) as files:
+        for workers in scale.workers:
+            yield f"images, {workers} workers", partial(time_images, backbones[-1], files, workers)
+
     tree, on_gpu = made_up_tree(scale.leaves, scale.inner_nodes).to(device), device.type == "cuda"
     ours = partial(time_ours, backbones[-1], tree, scale.timed_steps)
-    yield "step, eager", partial(ours, None, False)
+    yield "step, eager", ours
     yield "step, literal", partial(time_literal, backbones[-1], tree, max(1, scale.timed_steps // 20))
     if on_gpu:
-        yield "step, CUDA graph", partial(ours, None, True)
-    yield "step, compiled" + " in a CUDA graph" * on_gpu, partial(ours, scale.compiler, on_gpu)
+        yield "step, CUDA graph", partial(ours, as_graph=True)
+        yield "step, blocks compiled too", partial(ours, as_graph=True, by_block=True)
+    yield "step, compiled whole", partial(ours, as_graph=on_gpu, compiler=scale.compiler)
 
 
 def report(name: str, check: Callable[[], Finding]) -> bool:

@@ -12,7 +12,6 @@ from statistics import fmean
 from tempfile import TemporaryDirectory
 from unittest import mock
 
-import numpy as np
 import open_clip
 import torch
 from PIL import Image, ImageOps
@@ -20,10 +19,11 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import protect
-from benchmarks.measure import DATA, Row, faster, process, seconds
+from benchmarks.measure import DATA, Row, faster, process, seconds, write_photos
 from benchmarks.steps import backbone, published_tree
+from protect.encoders.entries import View
 from protect.encoders.pictures import Augmentation
-from protect.encoders.pipeline import Pipeline, View
+from protect.encoders.pipeline import Pipeline
 from protect.hierarchy.cuts import sample_cuts
 from protect.hierarchy.metrics import judge
 from protect.hierarchy.tree import Tree
@@ -53,17 +53,6 @@ model, folder = protect.load(sys.argv[1]), sys.argv[3]
 pathlib.Path("/proc/self/clear_refs").write_text("5")
 model.evaluate(folder) if sys.argv[2] == "evaluate" else all(model.stream(folder))
 """
-
-
-def write_photos(folder: Path, count: int, size: tuple[int, int], classes: int = 10) -> None:
-    """Smooth shapes under grain, which at camera size compress about as photos do."""
-    generator = np.random.default_rng(count)
-    grain = generator.integers(0, 12, (*size[::-1], 3), dtype=np.uint8)
-    for index in range(count):
-        shapes = Image.fromarray(generator.integers(0, 243, (12, 16, 3), dtype=np.uint8))
-        path = folder / f"class {index % classes}" / f"{index}.jpg"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(np.asarray(shapes.resize(size, Image.Resampling.BILINEAR)) + grain).save(path, quality=90)
 
 
 def predict() -> Iterator[Row]:

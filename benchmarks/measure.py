@@ -1,4 +1,4 @@
-"""Timers, and the rows that a benchmark reports."""
+"""Timers, made-up photos, and the rows that a benchmark reports."""
 
 import os
 import statistics
@@ -10,7 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from PIL import Image
 
 DATA = Path(os.environ.get("DATA", "data"))
 PRECISION = os.environ.get("PRECISION", "auto")
@@ -37,6 +39,17 @@ def seconds(work: Callable[[], object], repeats: int = 5, warm_up: int = 1) -> f
 
 def faster(work: str, ours: float, baseline: float, kind: str) -> Row:
     return Row(work, f"{ours:.3g} s", f"{baseline:.3g} s, {kind}", f"{baseline / ours:.3g}× as fast")
+
+
+def write_photos(folder: Path, count: int, size: tuple[int, int], classes: int = 10) -> None:
+    """Smooth shapes under grain, which at camera size compress about as photos do."""
+    generator = np.random.default_rng(count)
+    grain = generator.integers(0, 12, (*size[::-1], 3), dtype=np.uint8)
+    for index in range(count):
+        shapes = Image.fromarray(generator.integers(0, 243, (12, 16, 3), dtype=np.uint8))
+        path = folder / f"class {index % classes}" / f"{index}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.asarray(shapes.resize(size, Image.Resampling.BILINEAR)) + grain).save(path, quality=90)
 
 
 def process(*arguments: object) -> tuple[float, float]:

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from benchmarks import peers
-from benchmarks.measure import Row, busy_process, seconds
+from benchmarks.measure import Row, busy_process, seconds, write_photos
 from protect.classifier.tower import Tower, open_backbones
 from protect.encoders.facts import facts_of
 from protect.encoders.hardware import usable_cores
@@ -92,8 +92,6 @@ def _compare(backbone: str, folder: str) -> Iterator[Row]:
 
 
 def runtimes() -> Iterator[Row]:
-    from benchmarks.interfaces import write_photos  # which would slow the start of each measuring process
-
     try:
         for name in peers.LIBRARIES:
             peers.library(name)

@@ -14,7 +14,8 @@ from benchmarks.measure import Row, process
 from protect.classifier.names import NameReader
 from protect.classifier.tower import Tower
 from protect.datasets.base import Labelled
-from protect.encoders.pipeline import Batch, Entry
+from protect.encoders.entries import Entry
+from protect.encoders.pipeline import Batch
 from protect.encoders.workers import batched
 
 PHOTOS, CLASSES = 100_000, 1000

@@ -9,8 +9,9 @@ from itertools import chain, islice
 import torch.distributed as dist
 
 from protect import distributed
+from protect.encoders.entries import Entry
 from protect.encoders.image_files import Picture
-from protect.encoders.pipeline import Batch, Entry
+from protect.encoders.pipeline import Batch
 from protect.encoders.workers import batched
 
 # Only commands share. A program with a process group of its own may give each process other pictures.

@@ -20,7 +20,7 @@ DEFAULTS: dict[str, Any] = {
     "DATASET.NUM_CUTS": 25,  # cuts that MTA is measured on; the published ones where there are that many
     "DATASET.TEST_PER_CLASS": -1,  # test on each class's first images alone; below 1, on all
     #
-    "DATALOADER.NUM_WORKERS": 4,  # threads that decode images for a GPU or a step; results do not depend on it
+    "DATALOADER.NUM_WORKERS": 4,  # threads or processes that decode images; results do not depend on it
     "DATALOADER.TRAIN_X.BATCH_SIZE": 32,
     "DATALOADER.TRAIN_X.DROP_LAST": True,  # unless the whole set is smaller than a batch
     "DATALOADER.TRAIN_X.NUM_VIEWS": 0,  # augmented views of an image, taken in turn; 0 draws a new one every epoch
@@ -63,6 +63,7 @@ DEFAULTS: dict[str, Any] = {
     "TRAIN.CHECKPOINT_FREQ": 0,  # also keep the model of every nth epoch
     "TRAIN.CHECKPOINT_SECONDS": 30.0,  # the most work that a killed run loses
     "TRAIN.CUDA_GRAPH": True,  # on one GPU, record the step once and replay it; see docs/gpu.md
+    "TRAIN.COMPILE_FROM_STEPS": 20_000,  # a replayed run of so many steps is compiled first; below 0, none is
     "TRAIN.TENSORBOARD": True,
     "TRAIN.PROGRESS_BAR": False,  # a bar on standard error in place of the log lines
     #
@@ -146,6 +147,7 @@ INCIDENTAL = {
     "TRAIN.PRINT_FREQ",
     "TRAIN.CHECKPOINT_SECONDS",
     "TRAIN.CUDA_GRAPH",
+    "TRAIN.COMPILE_FROM_STEPS",
     "TRAIN.TENSORBOARD",
     "TRAIN.PROGRESS_BAR",
     "EVAL.MODEL_DIR",

@@ -13,7 +13,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from protect.encoders.block import plain_tensors
 from protect.encoders.cache import FeatureCache
@@ -106,6 +106,10 @@ class Backbone:
         tower = getattr(model, "text", model)
         heads = tower.transformer.resblocks[0].attn.num_heads
         return TextEncoder(plain_tensors(tower.state_dict()), self.dtype, heads, activation).to(self.device)
+
+    @property
+    def towers_in_use(self) -> list[nn.Module]:
+        return [tower for name in ("image", "text") if (tower := vars(self).get(name))]
 
     def _check_causal(self) -> None:
         if differences := self.facts.text_differences:

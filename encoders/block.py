@@ -1,17 +1,21 @@
 """One frozen transformer block, shared by the text and image towers."""
 
 import re
+import threading
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from protect.encoders.linear import FrozenLinear
 from protect.encoders.tensors import LazyTensors
 
 QUICK_GELU_SLOPE = 1.702
 MLP_ADAPTER_SCALE = 0.1
+MASKED_KERNELS = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 TIMM_NAMES = {
     r"^trunk\.": "",
     r"^transformer\.resblocks": "blocks",
@@ -26,6 +30,7 @@ TIMM_NAMES = {
     r"^ln_pre": "norm_pre",
     r"^ln_(post|final)": "norm",
 }
+_CHOOSING_KERNEL = threading.Lock()  # the choice is the whole process's, and has to be put back as it was
 
 
 def attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -34,6 +39,10 @@ def attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = N
         # At CLIP's lengths the fused CPU kernel is two to three times slower than this in bf16.
         scores = query @ key.mT
         return (scores if mask is None else scores + mask).softmax(-1) @ value
+    if query.is_cuda and mask is not None:
+        # On these short rows cuDNN's kernel, the default on some cards, is slower, and slow to prepare for a new shape.
+        with nullcontext() if torch.compiler.is_compiling() else _CHOOSING_KERNEL, sdpa_kernel(MASKED_KERNELS):
+            return F.scaled_dot_product_attention(query, key, value, mask, scale=1.0)
     return F.scaled_dot_product_attention(query, key, value, mask, scale=1.0)
 
 

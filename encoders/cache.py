@@ -4,8 +4,9 @@ import os
 import re
 import sqlite3
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import closing, suppress
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,9 @@ import numpy as np
 # Raise it whenever the same file and fingerprint would give other features.
 VERSION = 2
 MAX_VIEW_BYTES = 2e9  # of augmented views together, of which there is no end
+GATHER_SECONDS = 1.0
+
+Put = Callable[[Mapping[bytes, np.ndarray]], None]
 
 
 def cache_folder() -> Path:
@@ -41,6 +45,25 @@ class FeatureCache:
     def put(self, rows: Mapping[bytes, np.ndarray]) -> None:
         if rows and ("-views-" not in self.path.name or self._make_room_for_views()):
             self._run("INSERT OR IGNORE INTO features VALUES (?, ?)", [(k, row.tobytes()) for k, row in rows.items()])
+
+    @contextmanager
+    def gathering(self) -> Iterator[Put]:
+        """A `put` for a stream of small batches. Each write waits for the disk, which takes longer than a GPU does."""
+        waiting: dict[bytes, np.ndarray] = {}
+        written = time.monotonic()
+
+        def put(rows: Mapping[bytes, np.ndarray]) -> None:
+            nonlocal written
+            waiting.update(rows)
+            if time.monotonic() - written >= GATHER_SECONDS:
+                self.put(waiting)
+                waiting.clear()
+                written = time.monotonic()
+
+        try:
+            yield put
+        finally:
+            self.put(waiting)
 
     def _make_room_for_views(self) -> bool:
         """Other runs' views go first, oldest first. A run that fills it all alone keeps its earliest ones."""

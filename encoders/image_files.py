@@ -52,7 +52,7 @@ class UnreadableImageError(ValueError):
 
 class _Budget:
     def __init__(self) -> None:
-        self._in_flight = 0
+        self._in_flight, self.most_in_one = 0, math.inf
         self._queue, self._changed = threading.Lock(), threading.Condition()
 
     @contextmanager
@@ -78,6 +78,11 @@ def _return_freed_memory() -> None:
 
 
 _BUDGET, _LOADING = _Budget(), threading.Lock()
+
+
+def refuse_more_pixels_than(count: int) -> None:
+    """In one picture, from now on in this process."""
+    _BUDGET.most_in_one = count
 
 
 def name_of(source: object) -> str | None:
@@ -164,7 +169,7 @@ def _open(file: IO[bytes]) -> Image.Image:
 def _room_for(size: tuple[int, int], limit: float) -> Iterator[None]:
     if max(size) > MAX_ASPECT_RATIO * min(size):
         raise ValueError(f"one side is more than {MAX_ASPECT_RATIO} times the other")
-    if math.prod(size) > limit:
+    if math.prod(size) > (limit := min(limit, _BUDGET.most_in_one)):
         raise ValueError(f"it has more than {limit / 1e6:.0f} megapixels")
     with _BUDGET.holding(math.prod(size)):
         yield

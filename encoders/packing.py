@@ -17,6 +17,7 @@ Sentence = tuple[int, ...]
 
 # Attention runs within rows. Longer ones waste more of it on masked pairs, shorter ones pack less tightly.
 ROW_LENGTH = 24
+GPU_TILE = 64  # keys that a GPU's attention takes at once, however few of them are there
 
 
 def slot(index: int) -> int:
@@ -86,6 +87,8 @@ def _place(lengths: list[int], shared: int, row_length: int) -> tuple[list[int],
 def pack(sentences: tuple[Sentence, ...], shared: int, device: torch.device, dtype: torch.dtype) -> Packing:
     lengths = np.array([len(sentence) - shared for sentence in sentences])
     row_length = max(ROW_LENGTH, shared, int(lengths.max()))
+    if device.type == "cuda":
+        row_length += -(shared + row_length) % GPU_TILE
     first_cells, rows = _place(lengths.tolist(), shared, row_length)
     starts = np.array(first_cells)
 

@@ -5,14 +5,16 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from PIL import Image
-from torch import Tensor
 
 from protect.encoders.image_files import Picture, open_picture
 from protect.encoders.small_copies import open_for_crops
+
+if TYPE_CHECKING:
+    import torch
 
 CROP_ASPECT_RATIOS = (3 / 4, 4 / 3)
 INTERPOLATIONS, RESIZE_MODES = ("bicubic", "bilinear"), ("shortest", "longest", "squash")
@@ -78,7 +80,9 @@ class Preprocessing:
             pixels = self.pixels(source, content)
         return pixels[:, ::-1] if augmentation.flip and generator.random() < 0.5 else pixels
 
-    def normalize(self, pixels: Sequence[np.ndarray], device: torch.device) -> Tensor:
+    def normalize(self, pixels: Sequence[np.ndarray], device: "torch.device") -> "torch.Tensor":
+        import torch  # which a process that only decodes does without
+
         batch = torch.from_numpy(np.stack(pixels))
         batch = batch.pin_memory() if device.type == "cuda" else batch
         images = batch.to(device, non_blocking=True).permute(0, 3, 1, 2).contiguous().float()

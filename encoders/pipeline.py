@@ -1,45 +1,28 @@
 """The one road from pictures to batches: read, look up, decode, encode and remember."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice, repeat
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 from tqdm import tqdm
 
-from protect.encoders.cache import FeatureCache
-from protect.encoders.image_files import Picture, UnreadableImageError, open_picture, read_bytes
-from protect.encoders.pictures import Augmentation, Preprocessing
-from protect.encoders.small_copies import LARGE_FILE_BYTES
-from protect.encoders.workers import batched, in_streams
+from protect.encoders.cache import FeatureCache, Put
+from protect.encoders.entries import Entry, View, checked, prepared
+from protect.encoders.helpers import Work, with_helpers
+from protect.encoders.image_files import Picture, UnreadableImageError
+from protect.encoders.pictures import Preprocessing
+from protect.encoders.workers import batched, in_streams, stream_count
 
-# A core takes this many pictures at a time, whose activations stay in its cache.
-CHUNK = 4
+# A core takes this many pictures at a time: few enough for their activations to stay in its cache, or, where it only
+# decodes, enough to be worth handing over.
+CHUNK, CHUNK_FOR_GPU = 4, 8
 MOST_NAMED = 10
-
-
-class View(NamedTuple):
-    """A picture as it is seen in training."""
-
-    picture: Picture
-    augmentation: Augmentation
-    seed: str
-
-
-@dataclass
-class Entry:
-    picture: Picture
-    key: bytes = b""  # a hash of its content
-    error: UnreadableImageError | None = None
-    pixels: np.ndarray | None = None
-    features: np.ndarray | None = None
-    is_cached: bool = False
 
 
 class Batch(NamedTuple):
@@ -53,10 +36,6 @@ class Batch(NamedTuple):
         return self.rows
 
 
-def content_key(content: bytes) -> bytes:
-    return hashlib.sha256(content).digest()
-
-
 @dataclass(frozen=True)
 class Pipeline:
     """Without `encode`, the rows are normalised pixels."""
@@ -65,51 +44,37 @@ class Pipeline:
     device: torch.device
     encode: Callable[[Tensor], Tensor] | None = None
     cache: FeatureCache | None = None
-    workers: int = 8  # threads that only decode. Where a CPU encodes, each core does both
+    workers: int = 16  # that only decode. Where a CPU encodes, each core does both
 
     def batches(self, pictures: Iterable[Picture | View], size: int | Iterable[int]) -> Iterator[Batch]:
         """`size` is that of every batch, or of each in turn."""
         sizes = repeat(size) if isinstance(size, int) else iter(size)
-        first, streams = next(sizes), None if self.encode and self.device.type == "cpu" else self.workers
-        prepared = chain.from_iterable(in_streams(self._prepare, batched(pictures, CHUNK), streams, first // CHUNK))
-        for count in chain([first], sizes):
-            if not (entries := list(islice(prepared, count))):
-                return
-            yield Batch(entries, self._finish([entry for entry in entries if not entry.error]))
+        first = next(sizes)
+        stream = self._entries(pictures, first)
+        with self.cache.gathering() if self.cache else nullcontext() as put:
+            for count in chain([first], sizes):
+                if not (entries := list(islice(stream, count))):
+                    return
+                yield Batch(entries, self._finish([entry for entry in entries if not entry.error], put))
 
     def rows(self, pictures: Sequence[Picture | View], size: int, quiet: bool = False) -> Iterator[Tensor]:
         """The batches' rows, under a progress bar. An unreadable picture raises."""
         return (batch.whole() for batch in with_progress(self.batches(pictures, size), len(pictures), quiet))
 
-    def _prepare(self, pictures: list[Picture | View]) -> list[Entry]:
-        """All that a worker can do. On a CPU that includes the encoding."""
-        entries, contents = zip(*map(self._read, pictures), strict=True)
-        stored = self.cache.get([entry.key for entry in entries]) if self.cache else {}
-        for entry, picture, content in zip(entries, pictures, contents, strict=True):
-            if entry.key in stored:
-                entry.features, entry.is_cached = stored[entry.key], True
-            elif not entry.error:
-                with _noting_error(entry):
-                    if isinstance(picture, View):
-                        entry.pixels = self.preprocessing.augmented_pixels(*picture, content)
-                    else:
-                        entry.pixels = self.preprocessing.pixels(picture, content)
-                entry.key = entry.key or content_key(b"" if entry.pixels is None else entry.pixels.tobytes())
-        if self.device.type == "cpu":
-            self._encode(entries)
-        return list(entries)
+    def _entries(self, pictures: Iterable[Picture | View], ahead: int) -> Iterator[Entry]:
+        """With all that a worker can do. On a CPU that includes the encoding."""
+        prepare = partial(prepared, self.preprocessing, self.cache)
 
-    @staticmethod
-    def _read(picture: Picture | View) -> tuple[Entry, bytes | None]:
-        entry, content = Entry(picture.picture if isinstance(picture, View) else picture), None
-        if not isinstance(entry.picture, Image.Image):
-            with _noting_error(entry):
-                content = read_bytes(entry.picture)
-                entry.key = content_key(content)
-        if isinstance(picture, View) and entry.key:
-            is_from_copy = content is not None and len(content) >= LARGE_FILE_BYTES
-            entry.key = content_key(entry.key + repr(picture[1:]).encode() + b"small copy" * is_from_copy)
-        return entry, content
+        def prepare_and_encode(chunk: list[Picture | View]) -> list[Entry]:
+            self._encode(entries := prepare(chunk))
+            return entries
+
+        work: Work
+        if self.device.type == "cpu":
+            work, size, streams = prepare_and_encode, CHUNK, None if self.encode else self.workers
+        else:
+            work, size, streams = with_helpers(prepare, stream_count(self.workers)), CHUNK_FOR_GPU, self.workers
+        return chain.from_iterable(in_streams(work, batched(pictures, size), streams, ahead // size))
 
     def _encode(self, entries: Sequence[Entry]) -> None:
         pixels = [entry.pixels for entry in entries if entry.pixels is not None]
@@ -120,23 +85,15 @@ class Pipeline:
                 if entry.pixels is not None:
                     entry.features, entry.pixels = next(rows), None
 
-    def _finish(self, entries: list[Entry]) -> Tensor:
+    def _finish(self, entries: list[Entry], put: Put | None) -> Tensor:
         if not entries:
             return torch.empty(0, device=self.device)
         if not self.encode:
             return self.preprocessing.normalize([e.pixels for e in entries if e.pixels is not None], self.device)
         self._encode(entries)
-        if self.cache:
-            self.cache.put({e.key: e.features for e in entries if e.features is not None and not e.is_cached})
+        if put:
+            put({e.key: e.features for e in entries if e.features is not None and not e.is_cached})
         return torch.from_numpy(np.stack([e.features for e in entries if e.features is not None])).to(self.device)
-
-
-@contextmanager
-def _noting_error(entry: Entry) -> Iterator[None]:
-    try:
-        yield
-    except UnreadableImageError as error:
-        entry.error = error
 
 
 def with_progress(batches: Iterable[Batch], total: int, quiet: bool = False) -> Iterator[Batch]:
@@ -147,15 +104,10 @@ def with_progress(batches: Iterable[Batch], total: int, quiet: bool = False) -> 
 
 
 def unreadable_among(pictures: Sequence[Picture]) -> list[Entry]:
-    def check(chunk: list[Picture]) -> list[Entry]:
-        entries = list(map(Entry, chunk))
-        for entry in entries:
-            with _noting_error(entry):
-                open_picture(entry.picture, enough=1)
-        return [entry for entry in entries if entry.error]
-
-    chunks = list(batched(pictures, 32))
-    return list(chain.from_iterable(tqdm(in_streams(check, chunks), "Checking images", len(chunks), False, delay=3)))
+    chunks: list[list[Picture | View]] = list(batched(pictures, 32))
+    stream = in_streams(with_helpers(checked, stream_count()), chunks)
+    results = tqdm(stream, "Checking images", len(chunks), False, delay=3)
+    return [entry for entries in results for entry in entries if entry.error]
 
 
 def describe_unreadable(entries: Sequence[Entry]) -> str:

@@ -37,6 +37,10 @@ def on_one_core(work: Callable[[], Result]) -> Result:
         return pool.submit(work).result()
 
 
+def stream_count(wanted: int | None = None) -> int:
+    return usable_cores() if wanted is None else min(wanted, os.cpu_count() or 1)
+
+
 def in_streams(
     work: Callable[[Item], Result], items: Iterable[Item], streams: int | None = None, ahead: int = 8
 ) -> Iterator[Result]:
@@ -44,7 +48,7 @@ def in_streams(
 
     Cores that shared each operation would wait for each other, and crawl beside any other busy process.
     """
-    remaining, streams = iter(items), usable_cores() if streams is None else min(streams, os.cpu_count() or 1)
+    remaining, streams = iter(items), stream_count(streams)
     if len(first := list(islice(remaining, 2))) < 2 or not streams:
         yield from map(work, chain(first, remaining))
         return

@@ -9,7 +9,7 @@ from typing import Any
 
 from protect.assessment import Assessment
 from protect.classifier.photos import Photos
-from protect.encoders.pipeline import content_key
+from protect.encoders.entries import content_key
 from protect.findings import advice_of, headline, summary_of, warnings_of, weakest_first
 from protect.pages import thumbnail, write_page
 

@@ -1,17 +1,21 @@
 """What only a CUDA GPU can show: `ON_GPU=1 bash scripts/test.sh tests/test_cuda.py`."""
 
+import os
 import signal
+import sys
 
 import pytest
 import torch
 import torch.nn.functional as F
+from torch._dynamo.utils import counters
 
 import protect
+from protect.encoders import helpers
 from protect.encoders.backbone import Backbone
 from protect.trainers.launch import launch
 from protect.trainers.native import MethodTrainer
 from protect.trainers.registry import TRAINER_REGISTRY
-from tests.support import build_trainer, write_backbone
+from tests.support import build_trainer, run, write_backbone
 from tests.test_backbones import FAMILIES, PROMPTS, write_family
 from tests.test_encoders import RESNET
 from tests.test_runs import after_step, log_of, weights
@@ -62,6 +66,30 @@ def test_replayed_steps_train_as_plain_ones_do(train, name, views):
     replayed, plain = (train(name, changes | {"TRAIN.CUDA_GRAPH": replays}) for replays in (True, False))
     assert_same_training(replayed, plain)
     assert (replayed[2], plain[2]) == (5, 12)
+
+
+@pytest.mark.parametrize("name", [name for name in TRAINED if not name.endswith("_ProTeCt")])
+def test_compiled_steps_train_as_plain_ones_do(train, name):
+    torch.compiler.reset()  # as in a new process, since PyTorch compiles a function for eight shapes at most
+    counters.clear()
+    assert_same_training(train(name, {"TRAIN.COMPILE_FROM_STEPS": 12}), train(name, {"TRAIN.CUDA_GRAPH": False}))
+    assert counters["stats"]["unique_graphs"] > 1
+    assert not counters["graph_break"]
+
+
+def test_without_a_compiler_a_long_run_goes_on(settings, tmp_path):
+    changes = [word for pair in (settings | {"TRAIN.COMPILE_FROM_STEPS": 0}).items() for word in pair]
+    caches = {"TRITON_CACHE_DIR": tmp_path / "triton", "TORCHINDUCTOR_CACHE_DIR": tmp_path / "inductor"}
+    output = run(sys.executable, "train.py", *changes, CC=tmp_path / "missing", **caches).stdout
+    assert "Going on without compiling" in output
+    assert "=> result" in output
+
+
+def test_helpers_change_no_result(train, monkeypatch):
+    monkeypatch.setattr(helpers, "CALLS_WITHOUT_HELP", 0)
+    helpers._idle_helpers.cache_clear()
+    assert_same_training(*(train("MaPLe", CROPS | {"DATALOADER.NUM_WORKERS": count}) for count in (8, 0)))
+    assert helpers._idle_helpers(os.getpid())
 
 
 @pytest.mark.parametrize("name", TRAINED)

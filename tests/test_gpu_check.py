@@ -17,7 +17,16 @@ def test_it_needs_no_weights_and_few_packages(tmp_path):
     )
     done = run(sys.executable, "-c", code, "--miniature", HF_HUB_OFFLINE=1, HF_HOME=tmp_path)
     passed = [line.split(maxsplit=1)[1] for line in done.stdout.splitlines() if line.startswith("ok")]
-    for name in ("CoOp", "MaPLe", "LoRAHead", "ZeroshotCLIP", "step, eager", "step, literal", "step, compiled"):
+    for name in (
+        "CoOp",
+        "MaPLe",
+        "LoRAHead",
+        "ZeroshotCLIP",
+        "images,",
+        "step, eager",
+        "step, literal",
+        "step, compiled",
+    ):
         assert any(line.startswith(f"{name} ") for line in passed)
 
 

@@ -14,9 +14,10 @@ from yacs.config import CfgNode
 from protect import distributed
 from protect.datasets.base import Datum
 from protect.encoders.backbone import Backbone
+from protect.encoders.entries import View
 from protect.encoders.image_files import Picture
 from protect.encoders.pictures import Augmentation
-from protect.encoders.pipeline import Pipeline, View
+from protect.encoders.pipeline import Pipeline
 from protect.encoders.workers import batched
 
 Batch = dict[str, Any]

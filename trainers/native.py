@@ -19,6 +19,7 @@ from protect.encoders.pipeline import naming_all_unreadable
 from protect.hierarchy.cuts import evaluation_cuts
 from protect.hierarchy.metrics import Evaluation
 from protect.trainers.base import TrainerX
+from protect.trainers.compiling import compiled_blocks
 from protect.trainers.data import Batch
 from protect.trainers.evaluation import Evaluator
 from protect.trainers.inference import frozen_pipeline, stream_inputs
@@ -121,7 +122,9 @@ class MethodTrainer(TrainerX):
     def _run_epochs(self) -> None:
         is_on_one_gpu = self.device.type == "cuda" and distributed.world_size() == 1
         if self.total_steps and is_on_one_gpu and self.cfg.TRAIN.CUDA_GRAPH and self.has_fixed_step:
-            self._replayed = ReplayedStep(self._differentiate, self.training_step.parameters)
+            is_long = 0 <= self.cfg.TRAIN.COMPILE_FROM_STEPS <= self.total_steps
+            step = compiled_blocks(self.backbone)(self._differentiate) if is_long else self._differentiate
+            self._replayed = ReplayedStep(step, self.training_step.parameters)
         try:
             super()._run_epochs()
         finally:
