@@ -7,12 +7,14 @@ from functools import partial
 
 import numpy as np
 import pytest
+import torch
 from filelock import FileLock
 from PIL import Image, ImageFile
 
-from protect.encoders import helpers
+from protect.encoders import helpers, workers
 from protect.encoders.entries import Entry, View, checked, prepared, source_of
 from protect.encoders.pictures import Augmentation
+from protect.encoders.pipeline import Pipeline, unreadable_among
 from tests.helpers_work import fatal_to_a_helper, signed
 from tests.support import REPO, picture, run
 
@@ -105,3 +107,25 @@ def test_a_script_runs_once_and_its_helpers_are_light_and_end_with_it(tmp_path, 
     done = run(sys.executable, "script.py", cwd=tmp_path, check=False, PYTHONPATH=REPO)
     assert (done.stdout, done.stderr) == ("-c False\n", "")
     FileLock("small.jpg").acquire(timeout=60)  # which the helper holds for as long as it lives
+
+
+def test_a_stream_for_another_device_uses_them(backbone, monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: THREADS)
+    helpers._idle_helpers.cache_clear()
+    views = [View("small.jpg", Augmentation((0.1, 1.0)), str(seed)) for seed in range(30)]
+
+    def pixels(device):
+        entries = Pipeline(backbone.preprocessing, torch.device(device))._entries(views, 8)
+        return np.stack([entry.pixels for entry in entries]), bool(helpers._idle_helpers(os.getpid()))
+
+    (expected, on_cpu), (actual, elsewhere) = pixels("cpu"), pixels("meta")
+    assert (on_cpu, elsewhere) == (False, True)
+    assert np.array_equal(actual, expected)
+
+
+def test_the_check_before_training_names_the_same_files(monkeypatch):
+    monkeypatch.setattr(workers, "usable_cores", lambda: THREADS)
+    helpers._idle_helpers.cache_clear()
+    unreadable = unreadable_among(["small.jpg"] * 70 + ["missing.jpg"] + ["small.jpg"] * 30 + ["."])
+    assert [entry.picture for entry in unreadable] == ["missing.jpg", "."]
+    assert helpers._idle_helpers(os.getpid())
