@@ -63,7 +63,7 @@ DEFAULTS: dict[str, Any] = {
     "TRAIN.CHECKPOINT_FREQ": 0,  # also keep the model of every nth epoch
     "TRAIN.CHECKPOINT_SECONDS": 30.0,  # the most work that a killed run loses
     "TRAIN.CUDA_GRAPH": True,  # on one GPU, record the step once and replay it; see docs/gpu.md
-    "TRAIN.COMPILE_FROM_STEPS": 20_000,  # a replayed run of so many steps is compiled first; below 0, none is
+    "TRAIN.COMPILE_FROM_STEPS": -1,  # a replayed run of so many steps is compiled first; below 0, none is
     "TRAIN.TENSORBOARD": True,
     "TRAIN.PROGRESS_BAR": False,  # a bar on standard error in place of the log lines
     #
