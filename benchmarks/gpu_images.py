@@ -44,7 +44,11 @@ def made_up_files(count: int) -> Iterator[list[Path]]:
 
 @torch.no_grad()
 def race(backbone: Backbone, files: Sequence[Path], workers: int) -> tuple[str, Tensor, Tensor]:
-    """The figures, and both sides' features. Each time includes starting the workers, and ours filling the cache."""
+    """The figures, and both sides' features.
+
+    The DataLoader's time includes starting its workers. Ours includes filling the cache, and starting the helpers that
+    no earlier stream has left.
+    """
     clip, _, transform = open_clip.create_model_and_transforms(f"local-dir:{backbone.name}")
     clip, on_gpu = clip.eval().to(backbone.device, backbone.dtype), backbone.device.type == "cuda"
     loader = DataLoader(_Files(files, transform), BATCH, num_workers=workers, pin_memory=on_gpu)
