@@ -39,7 +39,8 @@ def with_helpers(work: Work, threads: int) -> Work:
     def shared_work(pictures: list[Picture | View]) -> list[Entry]:
         nonlocal has_failed
         files = {index: one for index, one in enumerate(pictures) if isinstance(source_of(one), str | Path)}
-        if next(calls) < CALLS_WITHOUT_HELP or has_failed or not files:
+        # The helper checks each file's size, since a call for each would slow these threads.
+        if next(calls) < CALLS_WITHOUT_HELP or has_failed or not any(map(_is_small_file, files.values())):
             return work(pictures)
         try:
             done = _ask_a_helper(work, files, PIXELS_IN_FLIGHT // threads)
@@ -99,10 +100,11 @@ def serve() -> None:
         work, files, most_pixels, folder = pickle.load(sys.stdin.buffer)
         os.chdir(folder)
         refuse_more_pixels_than(most_pixels)
-        small = {index: one for index, one in files.items() if _is_small_file(str(source_of(one)))}
+        small = {index: one for index, one in files.items() if _is_small_file(one)}
         entries = work(list(small.values())) if small else []
         _send({index: entry for index, entry in zip(small, entries, strict=True) if not entry.error}, sys.stdout.buffer)
 
 
-def _is_small_file(path: str) -> bool:
+def _is_small_file(file: Picture | View) -> bool:
+    path = str(source_of(file))
     return os.path.isfile(path) and os.path.getsize(path) < LARGE_FILE_BYTES

@@ -60,6 +60,13 @@ def test_large_files_and_large_pictures_stay_under_the_threads_budget():
     assert were_helped(["heavy.png", "vast.png", "small.jpg"]) == [False, False, True]
 
 
+def test_large_files_alone_start_no_process():
+    picture((90, 90, 90), 0, (900, 900)).save("heavy.png")
+    helpers._idle_helpers.cache_clear()
+    assert were_helped(["heavy.png"] * 2) == [False, False]
+    assert not helpers._idle_helpers(os.getpid())
+
+
 def test_a_relative_path_follows_the_callers_folder(backbone, tmp_path, monkeypatch):
     work = partial(prepared, backbone.preprocessing, None)
     (before,) = helpers.with_helpers(work, THREADS)(["small.jpg"])
